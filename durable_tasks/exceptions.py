@@ -1,0 +1,140 @@
+"""Every exception that a user of the package can meet."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+
+class DurableTaskError(Exception):
+    """The base of this package's errors."""
+
+
+class UsageError(DurableTaskError):
+    """A call that can never work as written. It is not retried."""
+
+
+class InvalidValue(UsageError, ValueError):
+    """A duration, name or option with an impossible value."""
+
+
+class InvalidArguments(UsageError, TypeError):
+    """Arguments that do not fit the function they are meant for."""
+
+
+class InvalidFilter(InvalidValue):
+    """A filter that names no field or could never match."""
+
+
+class InvalidEvent(InvalidValue):
+    """An event given by name that has no class or does not fit it."""
+
+
+class ReplayMismatch(UsageError):
+    """The code makes another kind of call than the one recorded under that key."""
+
+
+class SerializationError(DurableTaskError):
+    """A value that cannot be stored, or read back, exactly as it is."""
+
+
+class PermanentError(Exception):
+    """Raise this in a step or a body to fail without a retry."""
+
+
+class RetryAfter(Exception):
+    """Raise this in a step or a body to choose the delay before its next attempt."""
+
+    def __init__(self, delay: timedelta | float | str) -> None:
+        super().__init__(delay)
+        self.delay = delay
+
+    def __str__(self) -> str:
+        return f"asked for a retry after {self.delay}"
+
+
+class ExecutionNotFound(DurableTaskError, LookupError):
+    """No execution has that id."""
+
+
+class ExecutionFailed(DurableTaskError):
+    """The execution whose result was asked for has failed."""
+
+    def __init__(self, error_type: str, message: str) -> None:
+        super().__init__(error_type, message)
+        self.error_type = error_type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.message}"
+
+
+class ExecutionCancelled(DurableTaskError):
+    """The execution whose result was asked for was cancelled."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"the execution was cancelled{': ' if self.reason else ''}{self.reason}"
+
+
+class RetryRefused(UsageError):
+    """The execution has not failed, or retrying it would ignore what it did afterwards."""
+
+
+class RecordedOutcome(DurableTaskError):
+    """An outcome that every replay raises again, so retrying the body is pointless."""
+
+    # The row that `retry()` clears if this goes uncaught.
+    _record_id: int | None = None
+
+
+class StepFailed(RecordedOutcome):
+    """A step is out of attempts."""
+
+    def __init__(
+        self, key: str, error_type: str, message: str, lineage: Sequence[str] = ()
+    ) -> None:
+        super().__init__(key, error_type, message, lineage)
+        self.key = key
+        self.error_type = error_type
+        self.message = message
+        self._lineage = lineage
+
+    def __str__(self) -> str:
+        return f"step {self.key!r} failed with {self.error_type}: {self.message}"
+
+    def caused_by(self, exception_type: type[BaseException]) -> bool:
+        """Whether the step's last attempt raised this class or a subclass of it."""
+        return f"{exception_type.__module__}.{exception_type.__qualname__}" in self._lineage
+
+
+class WaitTimeout(RecordedOutcome):
+    """A wait reached its deadline. `received` holds the branches that did arrive."""
+
+    def __init__(self, key: str, received: Mapping[str, Any] | None = None) -> None:
+        super().__init__(key, received)
+        self.key = key
+        self.received = dict(received or {})
+
+    def __str__(self) -> str:
+        return f"the wait for {self.key!r} timed out"
+
+
+class SubscriptionClosed(RecordedOutcome):
+    """A wait on a handle that no longer listens."""
+
+    def __init__(self, key: str) -> None:
+        super().__init__(key)
+        self.key = key
+
+    def __str__(self) -> str:
+        return (
+            f"subscription {self.key!r} is closed: it lost a race, timed out or was closed. "
+            "To keep listening across races and timeouts, use ctx.listen()."
+        )
+
+
+class Suspended(BaseException):
+    """Ends this run of the body. Not an `Exception`, so `except Exception` lets it pass."""
