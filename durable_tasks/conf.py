@@ -1,0 +1,110 @@
+"""The `DURABLE_TASKS` setting, read once and checked."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from durable_tasks.exceptions import InvalidValue
+from durable_tasks.parsing import show, suggest, to_timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    database: str = "default"
+    imports: tuple[str, ...] = ()
+    poll_interval: timedelta = timedelta(seconds=1)
+    listen: bool = True
+    lease: timedelta = timedelta(seconds=15)
+    max_value_bytes: int = 4 * 2**20
+    max_steps: int = 100_000
+
+
+@cache
+def get() -> Settings:
+    """The settings in force. Raises `ImproperlyConfigured` if any is bad."""
+    values, found = _read()
+    if found:
+        raise ImproperlyConfigured("\n".join(found))
+    return Settings(**values)
+
+
+def problems() -> list[str]:
+    """Everything that is wrong with the setting, each with its fix."""
+    return _read()[1]
+
+
+@receiver(setting_changed)
+def _forget(*, setting: str, **kwargs: object) -> None:
+    if setting in ("DURABLE_TASKS", "DATABASES"):
+        get.cache_clear()
+
+
+def _read() -> tuple[dict[str, Any], list[str]]:
+    given = getattr(settings, "DURABLE_TASKS", {})
+    if not isinstance(given, Mapping):
+        return {}, [f"DURABLE_TASKS={show(given)} is not a dict. Write it like {{'LEASE': '15s'}}."]
+    values, found = {}, []
+    for key, value in given.items():
+        if key not in _READERS:
+            fix = suggest(key, _READERS) or f" Use one of {', '.join(_READERS)}."
+            found.append(f"DURABLE_TASKS has the unknown key {show(key)}.{fix}")
+            continue
+        try:
+            values[key.lower()] = _READERS[key](value, f"DURABLE_TASKS[{key!r}]")
+        except InvalidValue as problem:
+            found.append(str(problem))
+    return values, found
+
+
+def _alias(value: object, name: str) -> str:
+    if isinstance(value, str) and value in settings.DATABASES:
+        return value
+    aliases = ", ".join(map(repr, settings.DATABASES))
+    raise InvalidValue(f"{name}={show(value)} is not in DATABASES. Use one of {aliases}.")
+
+
+def _modules(value: object, name: str) -> tuple[str, ...]:
+    if isinstance(value, list | tuple) and all(
+        isinstance(path, str) and all(part.isidentifier() for part in path.split("."))
+        for path in value
+    ):
+        return tuple(value)
+    raise InvalidValue(
+        f"{name}={show(value)} is not a list of module paths. Write it like ['shop.jobs']."
+    )
+
+
+def _interval(value: object, name: str) -> timedelta:
+    if interval := to_timedelta(value, name):
+        return interval
+    raise InvalidValue(f"{name}={show(value)} is zero. Give a longer time, like '1s'.")
+
+
+def _flag(value: object, name: str) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise InvalidValue(f"{name}={show(value)} is not a boolean. Use True or False.")
+
+
+def _count(value: object, name: str) -> int:
+    if type(value) is int and value > 0:
+        return value
+    raise InvalidValue(f"{name}={show(value)} is not a count. Give an int of 1 or more.")
+
+
+_READERS: dict[str, Callable[[object, str], object]] = {
+    "DATABASE": _alias,
+    "IMPORTS": _modules,
+    "POLL_INTERVAL": _interval,
+    "LISTEN": _flag,
+    "LEASE": _interval,
+    "MAX_VALUE_BYTES": _count,
+    "MAX_STEPS": _count,
+}

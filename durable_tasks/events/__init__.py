@@ -1,0 +1,1 @@
+"""Event classes, filters, and matching one against the other. No database."""

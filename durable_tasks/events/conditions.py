@@ -1,0 +1,49 @@
+"""One condition of a filter, as it is stored and as it is tested."""
+
+import json
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from durable_tasks.events.facts import OPAQUE, Facts, Path, rank, token
+from durable_tasks.values.tree import Node
+
+COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+    "startswith": str.startswith,
+}
+
+
+class Condition(NamedTuple):
+    """Stored as a JSON list. `__isnull` is stored as "exact" or "ne" with a null."""
+
+    path: Path
+    lookup: str
+    operand: Node
+
+    def compile(self) -> Callable[[Facts], bool]:
+        path, lookup, operand = self
+        if lookup in COMPARISONS:
+            return _comparison(path, COMPARISONS[lookup], operand)
+        tokens = {token(node) for node in (operand if lookup == "in" else [operand])} - {OPAQUE}
+        wanted = {"exact": True, "in": True, "ne": False}[lookup]
+        return lambda facts: (facts.token_at(path) in tokens) is wanted
+
+
+def _comparison(
+    path: Path, compare: Callable[[Any, Any], bool], operand: Node
+) -> Callable[[Facts], bool]:
+    bound = rank(operand)
+
+    def holds(facts: Facts) -> bool:
+        found = rank(facts.at(path))
+        return bool(found and bound and found[0] == bound[0] and compare(found[1], bound[1]))
+
+    return holds
+
+
+def load_conditions(text: str) -> list[Condition]:
+    return [Condition(tuple(path), lookup, operand) for path, lookup, operand in json.loads(text)]

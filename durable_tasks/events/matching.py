@@ -1,0 +1,88 @@
+"""Matching stored filters against stored events, for a dispatcher that has no event classes.
+
+Nothing here raises on stored data: one bad row must not stop every event behind it.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from hashlib import blake2b
+
+from durable_tasks.events.conditions import Condition, load_conditions
+from durable_tasks.events.facts import Facts, Path
+from durable_tasks.values.previews import render, short_name
+
+__all__ = ["Facts", "describe", "hash_tokens", "index_key", "matches", "read_payload"]
+
+_SYMBOLS = {"exact": "=", "ne": "!=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
+_LONG_CONDITIONS = 1_000
+_VALUES_SHOWN = 10
+
+
+def read_payload(payload: str) -> Facts:
+    try:
+        root = json.loads(payload)
+    except (ValueError, RecursionError):
+        root = None
+    return Facts(root, readable=type(root) is dict)
+
+
+def index_key(name: str, shape: str, facts: Facts) -> int:
+    """The key of every filter of this name and shape that could match the event."""
+    return hash_tokens(name, shape, map(facts.token_at, _paths(shape)))
+
+
+def hash_tokens(name: str, shape: str, tokens: Iterable[str]) -> int:
+    text = "\0".join((name, shape, *tokens))
+    digest = blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "big", signed=True)
+
+
+@lru_cache(maxsize=1024)
+def _paths(shape: str) -> tuple[Path, ...]:
+    try:
+        return tuple(tuple(map(str, path)) for path in json.loads(shape or "[]"))
+    except Exception:
+        return ()
+
+
+def matches(conditions: str, facts: Facts) -> bool:
+    if conditions == "[]":
+        return True
+    compile_all = _compile_short if len(conditions) < _LONG_CONDITIONS else _compile_long
+    try:
+        return facts.readable and all(holds(facts) for holds in compile_all(conditions))
+    except Exception:
+        return False
+
+
+def _compile(conditions: str) -> list[Callable[[Facts], bool]]:
+    return [condition.compile() for condition in load_conditions(conditions)]
+
+
+# Two caches, so that memory stays bounded however long the `__in` lists are.
+_compile_short = lru_cache(maxsize=4096)(_compile)
+_compile_long = lru_cache(maxsize=64)(_compile)
+
+
+def describe(name: str, conditions: str) -> str:
+    """The filter in words: `ApprovalDecided where approval_id = 42`."""
+    try:
+        clauses = " and ".join(map(in_words, load_conditions(conditions)))
+    except Exception:
+        clauses = "<unreadable>"
+    return f"{short_name(name)} where {clauses}" if clauses else short_name(name)
+
+
+def in_words(condition: Condition) -> str:
+    path, lookup, operand = condition
+    field = repr(".".join(path))[1:-1]
+    if operand is None:
+        return f"{field} is {'not ' if lookup == 'ne' else ''}None"
+    if lookup == "in":
+        more = len(operand) - _VALUES_SHOWN
+        rest = f" or {more:,} more" if more > 0 else ""
+        return f"{field} in {render(operand[:_VALUES_SHOWN])}{rest}"
+    return (
+        f"{field} {'starts with' if lookup == 'startswith' else _SYMBOLS[lookup]} {render(operand)}"
+    )

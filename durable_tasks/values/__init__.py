@@ -1,0 +1,1 @@
+"""What is stored and how: the codec, durations, names, errors, retries. No database."""
