@@ -1,0 +1,1 @@
+"""What the Makefile runs. Development only: none of this is in the installed package."""
