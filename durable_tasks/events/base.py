@@ -1,7 +1,7 @@
 """Event classes: their names, and their way to and from a stored payload."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -27,13 +27,11 @@ class Event(BaseModel):
     def __init_subclass__(cls, *, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
 
-    if not TYPE_CHECKING:
-
-        @classmethod
-        def __pydantic_init_subclass__(cls, *, name=None, **kwargs):
-            # Only now are the fields known, and the class sure to come into being.
-            super().__pydantic_init_subclass__(**kwargs)
-            _register(cls, name)
+    @classmethod
+    def __pydantic_init_subclass__(cls, *, name: str | None = None, **kwargs: Any) -> None:
+        # Only now are the fields known, and the class sure to come into being.
+        super().__pydantic_init_subclass__(**kwargs)
+        _register(cls, name)
 
     @classmethod
     def where(cls, /, **lookups: object) -> EventFilter[Self]:

@@ -1,12 +1,11 @@
 """A stored value as a filter sees it: without classes, and with equal values made alike."""
 
-import json
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 from durable_tasks.values.scalars import UNPACKERS
-from durable_tasks.values.tree import META, Node, tag_of
+from durable_tasks.values.tree import META, Node, dump, tag_of
 
 Path: TypeAlias = tuple[str, ...]
 # A kind, and a value that can be compared with others of that kind.
@@ -78,20 +77,20 @@ def _token(node: Node) -> str:
     if type(node) is int:
         return _number_token(node)
     if node is None or type(node) in (str, bool):
-        return json.dumps(node)
+        return dump(node)
     tag, body = tag_of(without_enum(node))
     if tag == "$enum":
-        return f"member:{json.dumps(body[1])}"
+        return f"member:{dump(body[1])}"
     if tag == "$tuple" or (not tag and type(body) is list):
         return f"[{','.join(map(_token, body))}]"
     if tag in ("$dict", "$ordereddict") or (not tag and type(body) is dict):
         pairs = body if tag else body.items()
         return "{" + ",".join(sorted(f"{_token(k)}:{_token(v)}" for k, v in pairs)) + "}"
     if not tag and (body is None or type(body) is bool):
-        return json.dumps(body)
+        return dump(body)
     kind, value = _rank(node)
     if kind == "text":
-        return json.dumps(value)
+        return dump(value)
     return _number_token(value) if kind == "number" else f"{kind}:{value}"
 
 

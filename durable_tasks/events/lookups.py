@@ -23,6 +23,7 @@ _ORM_LOOKUPS = {
 class Target:
     """What one keyword refers to."""
 
+    event_class: type
     label: str
     path: Path
     lookup: str
@@ -43,7 +44,7 @@ def find_target(cls: type, keyword: str) -> Target:
         label = ".".join((cls.__name__, *path))
         name = _field_at_start(rest, kinds)
         if name is None and path and rest in LOOKUPS:
-            return Target(label, path, rest, tuple(kinds), nullable)
+            return Target(cls, label, path, rest, tuple(kinds), nullable)
         if name is None:
             name = rest.partition("__")[0]
             if not name or rest in _ORM_LOOKUPS or not any(map(_entries, kinds)):
@@ -54,7 +55,7 @@ def find_target(cls: type, keyword: str) -> Target:
         path = (*path, name)
         rest = "exact" if rest == name else rest[len(name) + 2 :]
         if keyword == "__".join(path):
-            return Target(f"{label}.{name}", path, rest, tuple(kinds), nullable)
+            return Target(cls, f"{label}.{name}", path, rest, tuple(kinds), nullable)
 
 
 def _field_at_start(text: str, kinds: list[Any]) -> str | None:

@@ -21,6 +21,7 @@ from pydantic import (
 
 from durable_tasks.events.conditions import COMPARISONS, Condition
 from durable_tasks.events.facts import OPAQUE, rank, token, without_enum
+from durable_tasks.events.limits import broken_limit
 from durable_tasks.events.lookups import Target
 from durable_tasks.events.schema import declared_fields, is_a, union
 from durable_tasks.exceptions import InvalidFilter
@@ -74,7 +75,13 @@ def _member(target: Target, value: object) -> Node:
         if target.nullable:
             return None
         raise InvalidFilter(f"{target.label} is never None. Give a value, or make it optional.")
-    node = _store(target, _coerce(target, value, widened=False))
+    coerced = _coerce(target, value, widened=False)
+    if limit := broken_limit(target.event_class, target.path, coerced):
+        raise InvalidFilter(
+            f"{target.label} cannot be {show(value)}: it is declared with {limit}. "
+            "Give a value within that limit."
+        )
+    node = _store(target, coerced)
     if token(node) == OPAQUE:
         raise InvalidFilter(
             f"{target.label} cannot be compared with {show(value)}: NaN, secrets and whole "

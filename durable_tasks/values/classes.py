@@ -9,7 +9,8 @@ from dataclasses import is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 from uuid import UUID
@@ -31,6 +32,7 @@ _PARAMETERS: dict[str, Any] = {
     "None": NoneType,
     "Any": Any,
     "Union": Union,
+    "|": UnionType,
     "...": ...,
 }
 
@@ -77,7 +79,7 @@ def _spell(kind: Any) -> Node:
         if kind is parameter:
             return name
     if origin := get_origin(kind):
-        return [_spell(Union if origin is UnionType else origin), *map(_spell, get_args(kind))]
+        return [_spell(origin), *map(_spell, get_args(kind))]
     if not isinstance(kind, type):
         return "?"
     if kind in EVENT_NAMES:
@@ -91,7 +93,8 @@ def _spell(kind: Any) -> Node:
 def _find(reference: Node) -> Any:
     if type(reference) is list:
         origin, *parameters = map(_find, reference)
-        return origin[tuple(parameters)]
+        # To pydantic, `int | None` and `Union[int, None]` make two different classes.
+        return reduce(or_, parameters) if reference[0] == "|" else origin[tuple(parameters)]
     if reference in _PARAMETERS:
         return _PARAMETERS[reference]
     if reference.startswith("@"):
