@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from durable_tasks.replay.outcomes import Finished
 
 
 class DurableTaskError(Exception):
@@ -136,5 +139,33 @@ class SubscriptionClosed(RecordedOutcome):
         )
 
 
+class ChildFailed(RecordedOutcome):
+    """A child failed or was cancelled. `outcomes` holds a `Finished` for each child waited for."""
+
+    def __init__(self, error_type: str, message: str, outcomes: "Sequence[Finished[Any]]") -> None:
+        super().__init__(error_type, message, outcomes)
+        self.error_type = error_type
+        self.message = message
+        self.outcomes = list(outcomes)
+
+    def __str__(self) -> str:
+        bad = [outcome for outcome in self.outcomes if outcome.status != "succeeded"]
+        count = f"{len(bad)} of {len(self.outcomes)} children did not succeed; "
+        first = f"execution {bad[0].execution_id} ended with {self.error_type}: {self.message}"
+        return count + first if len(self.outcomes) > 1 else first
+
+
+class StepTimeout(DurableTaskError, TimeoutError):
+    """An attempt of a step took longer than its timeout."""
+
+
 class Suspended(BaseException):
     """Ends this run of the body. Not an `Exception`, so `except Exception` lets it pass."""
+
+
+class Cancelled(BaseException):
+    """Raised once in the body of a cancelled execution, which may catch it to compensate."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason

@@ -1,0 +1,64 @@
+from django.db import models
+from django.db.models import Q
+
+from durable_tasks.models.base import EngineModel
+from durable_tasks.states import Dispatch
+
+
+class EmittedEvent(EngineModel):
+    """The outbox and, once dispatched, the log of events.
+
+    The engine's own messages pass through it too, under names that start with
+    `durable_tasks.`, and are deleted once handled.
+    """
+
+    name = models.TextField()
+    payload = models.TextField()
+    dedupe_key = models.TextField(null=True)
+    # The execution that one of the engine's own messages is about.
+    subject = models.UUIDField(null=True)
+    emitted_at = models.DateTimeField()
+    xid = models.BigIntegerField()
+
+    state = models.TextField(choices=Dispatch, db_default=Dispatch.PENDING)
+    # Its place in the one order of dispatch. Ids cannot serve: they commit out of order.
+    sequence = models.BigIntegerField(null=True)
+    dispatched_at = models.DateTimeField(null=True)
+    # The last execution served, while an event with many receivers takes several transactions.
+    served_until = models.UUIDField(null=True)
+
+    class Meta(EngineModel.Meta):
+        verbose_name = "event"
+        indexes = [
+            models.Index(
+                name="durable_event_pending",
+                fields=["sequence", "id"],
+                condition=Q(state=Dispatch.PENDING),
+            ),
+            models.Index(
+                name="durable_event_pending_since",
+                fields=["emitted_at"],
+                condition=Q(state=Dispatch.PENDING),
+            ),
+            models.Index(
+                name="durable_event_log",
+                fields=["name", "sequence"],
+                condition=Q(state=Dispatch.DISPATCHED),
+            ),
+            models.Index(
+                name="durable_event_log_time",
+                fields=["name", "emitted_at"],
+                condition=Q(state=Dispatch.DISPATCHED),
+            ),
+        ]
+        constraints = [
+            # Not on pending rows: an insert would wait for another caller's open transaction.
+            models.UniqueConstraint(
+                name="durable_event_dedupe",
+                fields=["name", "dedupe_key"],
+                condition=Q(state=Dispatch.DISPATCHED, dedupe_key__isnull=False),
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.name} #{self.pk}"

@@ -1,0 +1,151 @@
+from typing import Self
+
+from django.contrib.postgres.indexes import GinIndex
+from django.db import models
+from django.db.models import Q
+
+from durable_tasks.models.base import EngineModel, EngineQuerySet
+from durable_tasks.states import ENDED, LIVE, Cancellation, Status
+
+
+class ExecutionQuerySet(EngineQuerySet["Execution"]):
+    def tagged(self, **tags: str | int) -> Self:
+        """The executions that were started with all of these tags."""
+        return self.filter(tags__contains=tags) if tags else self.all()
+
+
+class Execution(EngineModel):
+    """One start of a task. Its row is the lock for its steps and subscriptions."""
+
+    id = models.UUIDField(primary_key=True)
+    task_name = models.TextField()
+    queue = models.TextField()
+    priority = models.IntegerField(db_default=0)
+    status = models.TextField(choices=Status, db_default=Status.PENDING)
+    tags = models.JSONField(null=True)
+
+    # PostgreSQL keeps large values out of line, so updating the row does not copy them.
+    arguments = models.TextField()
+    result = models.TextField(null=True)
+    error = models.TextField(null=True)
+    # The recorded outcome that went uncaught, which `retry()` clears.
+    failed_step_id = models.BigIntegerField(null=True)
+
+    created_at = models.DateTimeField()
+    # Lets a caller see that nobody else can see this row yet.
+    created_xid = models.BigIntegerField()
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    # Two columns, so that claiming never reads past work that is not due yet.
+    ready_at = models.DateTimeField(null=True)
+    wake_at = models.DateTimeField(null=True)
+    # The key of the wait that it is suspended in, and how many arrivals that wait still needs.
+    waiting_on = models.TextField(null=True)
+    awaited = models.IntegerField(db_default=0)
+
+    worker_id = models.UUIDField(null=True)
+    claim = models.BigIntegerField(null=True)
+    attempt = models.IntegerField(db_default=1)
+    crashes = models.IntegerField(db_default=0)
+    continuation = models.IntegerField(db_default=0)
+
+    # A key that is free again gets the next round, so no start has to update an older row.
+    dedupe_key = models.TextField(null=True)
+    dedupe_round = models.IntegerField(null=True)
+
+    # No constraint: checking it would lock the parent, and either may be removed first.
+    parent = models.ForeignKey(
+        "self",
+        models.SET_NULL,
+        null=True,
+        related_name="children",
+        db_constraint=False,
+        db_index=False,
+    )
+    detached = models.BooleanField(db_default=False)
+    # Whether anyone waits for its end, which then has to be announced.
+    watched = models.BooleanField(db_default=False)
+    map_id = models.UUIDField(null=True)
+    map_index = models.IntegerField(null=True)
+    map_limit = models.IntegerField(null=True)
+    # Pending, but not let in yet by its map's limit.
+    held = models.BooleanField(db_default=False)
+
+    cancellation = models.TextField(choices=Cancellation, null=True)
+    cancel_reason = models.TextField(db_default="")
+
+    objects = ExecutionQuerySet.as_manager()  # type: ignore[misc]
+
+    class Meta(EngineModel.Meta):
+        indexes = [
+            models.Index(
+                name="durable_execution_ready",
+                fields=["queue", "-priority", "ready_at", "id"],
+                condition=Q(status=Status.PENDING, ready_at__isnull=False),
+            ),
+            models.Index(
+                name="durable_execution_suspect",
+                fields=["crashes"],
+                condition=Q(status=Status.PENDING, crashes__gt=0),
+            ),
+            models.Index(
+                name="durable_execution_timer",
+                fields=["wake_at"],
+                condition=Q(wake_at__isnull=False),
+            ),
+            models.Index(
+                name="durable_execution_claimed",
+                fields=["worker_id"],
+                condition=Q(worker_id__isnull=False),
+            ),
+            models.Index(
+                name="durable_execution_dedupe_live",
+                fields=["task_name", "dedupe_key"],
+                condition=Q(dedupe_key__isnull=False, status__in=LIVE),
+            ),
+            models.Index(
+                name="durable_execution_children",
+                fields=["parent", "map_id"],
+                condition=Q(parent__isnull=False),
+            ),
+            models.Index(
+                name="durable_execution_map_live",
+                fields=["map_id", "held", "map_index"],
+                condition=Q(map_id__isnull=False, status__in=LIVE),
+            ),
+            GinIndex(
+                name="durable_execution_tags",
+                fields=["tags"],
+                opclasses=["jsonb_path_ops"],
+                condition=Q(tags__isnull=False),
+            ),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                name="durable_execution_dedupe",
+                fields=["task_name", "dedupe_key", "dedupe_round"],
+                condition=Q(dedupe_key__isnull=False),
+            ),
+            models.CheckConstraint(
+                name="durable_execution_claim_while_running",
+                condition=Q(status=Status.RUNNING, worker_id__isnull=False, claim__isnull=False)
+                | (~Q(status=Status.RUNNING) & Q(worker_id__isnull=True, claim__isnull=True)),
+            ),
+            models.CheckConstraint(
+                name="durable_execution_finished_when_ended",
+                condition=Q(status__in=LIVE, finished_at__isnull=True)
+                | Q(status__in=ENDED, finished_at__isnull=False, wake_at__isnull=True),
+            ),
+            models.CheckConstraint(
+                name="durable_execution_can_go_on",
+                condition=Q(ready_at__isnull=False)
+                | Q(wake_at__isnull=False)
+                | Q(waiting_on__isnull=False)
+                | Q(held=True)
+                | Q(finished_at__isnull=False),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_name} {self.id}"

@@ -1,0 +1,59 @@
+from django.db import models
+from django.db.models import Q
+
+from durable_tasks.models.base import EngineModel
+from durable_tasks.models.execution import Execution
+from durable_tasks.states import Kind, Outcome
+
+
+class Step(EngineModel):
+    """One record in an execution's history: a `ctx` call, or an event that it received."""
+
+    execution = models.ForeignKey(Execution, models.CASCADE, related_name="steps", db_index=False)
+    continuation = models.IntegerField()
+    key = models.TextField()
+    # Counts the uses of one key from 1.
+    occurrence = models.IntegerField()
+    # Set when `key` is `<race>::<branch>`, which keeps it apart from a key that was typed so.
+    branch = models.TextField()
+    # 0 is the call, 1 and up are the events it received, -1 and down are calls on its handle.
+    ordinal = models.IntegerField()
+
+    kind = models.TextField(choices=Kind)
+    status = models.TextField(choices=Outcome)
+    result = models.TextField(null=True)
+    error = models.TextField(null=True)
+    # What it listens for or races, as JSON.
+    detail = models.TextField(null=True)
+    attempts = models.IntegerField(db_default=0)
+    # A digest of a step's arguments, and whether a replay brought other ones.
+    fingerprint = models.TextField(db_default="")
+    arguments_changed = models.BooleanField(db_default=False)
+
+    created_at = models.DateTimeField()
+    deadline = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    # When its handle lost a race, timed out or was closed.
+    closed_at = models.DateTimeField(null=True)
+
+    # Of a received event. Its payload is copied to `result`, so the original may be removed.
+    event_id = models.BigIntegerField(null=True)
+    event_name = models.TextField(null=True)
+    event_sequence = models.BigIntegerField(null=True)
+    emitted_at = models.DateTimeField(null=True)
+
+    class Meta(EngineModel.Meta):
+        constraints = [
+            models.UniqueConstraint(
+                name="durable_step_address",
+                fields=["execution", "continuation", "key", "occurrence", "branch", "ordinal"],
+            ),
+            models.CheckConstraint(
+                name="durable_step_finished_unless_open",
+                condition=Q(status=Outcome.OPEN, finished_at__isnull=True)
+                | (~Q(status=Outcome.OPEN) & Q(finished_at__isnull=False)),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key!r}"

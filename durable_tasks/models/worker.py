@@ -1,0 +1,22 @@
+from django.db import models
+
+from durable_tasks.models.base import EngineModel
+
+
+class Worker(EngineModel):
+    """A worker process. The row goes when it stops or is taken for dead."""
+
+    id = models.UUIDField(primary_key=True)
+    hostname = models.TextField()
+    pid = models.IntegerField()
+    # Empty when it serves every queue.
+    queues = models.JSONField()
+    task_names = models.JSONField()
+    concurrency = models.IntegerField()
+    # Its own, since hosts may have different settings during a deploy.
+    lease = models.DurationField()
+    started_at = models.DateTimeField()
+    heartbeat_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.hostname}:{self.pid}"

@@ -1,0 +1,72 @@
+"""The words stored in status and kind columns. Importable before the apps are loaded."""
+
+from django.db.models import TextChoices
+
+
+class Status(TextChoices):
+    """Where an execution is."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    WAITING = "waiting"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+LIVE = (Status.PENDING, Status.RUNNING, Status.WAITING)
+ENDED = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+class Cancellation(TextChoices):
+    """How far a request to cancel has come."""
+
+    REQUESTED = "requested"
+    DELIVERED = "delivered"
+
+
+class Kind(TextChoices):
+    """Which call a record stands for. An `event` record is what a subscription received."""
+
+    STEP = "step"
+    SLEEP = "sleep"
+    NOW = "now"
+    EMIT = "emit"
+    SUBSCRIBE = "subscribe"
+    WAIT = "wait"
+    RACE = "race"
+    EVENT = "event"
+    LISTEN = "listen"
+    CLOSE = "close"
+    TIMER = "timer"
+    CHILD = "child"
+    MAP = "map"
+    CANCEL = "cancel"
+    WAIT_FOR_ALL = "wait_for_all"
+    WAIT_FOR_SOME = "wait_for_some"
+    CONTINUE = "continue"
+
+
+class Outcome(TextChoices):
+    """How a recorded call ended. Only an open record ever changes, short of `retry()`."""
+
+    OPEN = "open"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+
+
+class Listening(TextChoices):
+    """Where a subscription gets its next event from."""
+
+    LIVE = "live"
+    LOOKING_BACK = "looking_back"
+
+
+class Dispatch(TextChoices):
+    """What became of an emitted event."""
+
+    PENDING = "pending"
+    DISPATCHED = "dispatched"
+    DUPLICATE = "duplicate"

@@ -1,0 +1,155 @@
+"""Finding the subscriptions that an event is for, without its class and without a scan."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from durable_tasks.events import matching
+from durable_tasks.storage import db
+from durable_tasks.storage.deliveries import Delivery
+
+# Loading stops at this many bytes of payloads, however few events that makes.
+MAX_BATCH_BYTES = 16 * 2**20
+
+
+@dataclass
+class Outgoing:
+    """An event on its way."""
+
+    id: int
+    name: str
+    payload: str
+    emitted_at: datetime
+    xid: int
+    sequence: int
+    dedupe_key: str | None = None
+    subject: UUID | None = None
+    served_until: UUID | None = None
+
+    @cached_property
+    def facts(self) -> Any:
+        return matching.read_payload(self.payload)
+
+
+class Listener(NamedTuple):
+    """A subscription as it was while matching, which is before its execution is locked."""
+
+    id: int
+    execution_id: UUID
+    event_name: str
+    shape: str
+    index_key: int
+    conditions: str
+    is_mailbox: bool
+    since: datetime | None
+    mark: int
+    xid: int
+    snapshot: str
+
+    def wants(self, event: Outgoing) -> bool:
+        asked_for = self.since is not None and event.emitted_at >= self.since
+        return (asked_for or not self._came_after(event)) and matching.matches(
+            self.conditions, event.facts
+        )
+
+    def _came_after(self, event: Outgoing) -> bool:
+        """Whether the event had already committed when this subscription was made."""
+        if event.id > self.mark:
+            return False
+        next_xid, open_xids = _parse_snapshot(self.snapshot)
+        return event.xid == self.xid or (event.xid < next_xid and event.xid not in open_xids)
+
+    def delivery(self, event: Outgoing) -> Delivery:
+        return Delivery(self.id, self.execution_id, event.emitted_at, event.sequence, event.id)
+
+
+@lru_cache(maxsize=256)
+def _parse_snapshot(snapshot: str) -> tuple[int, frozenset[int]]:
+    _, next_xid, open_xids = snapshot.split(":")
+    return int(next_xid), frozenset(int(xid) for xid in open_xids.split(",") if xid)
+
+
+LISTENER = ", ".join(f"sub.{name}" for name in Listener._fields)
+_LIVE = "state = 'live' AND target IS NULL"
+
+# A skip scan: one index probe per shape in use, however many subscriptions share it.
+_SHAPES = f"""
+WITH RECURSIVE shapes (name, shape) AS (
+    SELECT name, (
+        SELECT min(shape) FROM durable_tasks_subscription WHERE {_LIVE} AND event_name = name
+    ) FROM {db.given("name text")}
+    UNION ALL
+    SELECT name, (
+        SELECT min(sub.shape) FROM durable_tasks_subscription sub
+        WHERE {_LIVE} AND event_name = name AND sub.shape > shapes.shape
+    ) FROM shapes WHERE shape IS NOT NULL
+)
+SELECT name, shape FROM shapes WHERE shape IS NOT NULL
+"""
+
+_KEYS = db.given("event_name text, shape text, index_key bigint")
+_UNDER_KEY = f"""
+SELECT {LISTENER} FROM durable_tasks_subscription sub
+WHERE {_LIVE} AND (sub.event_name, sub.shape, sub.index_key)
+    = (given.event_name, given.shape, given.index_key)
+"""
+_CANDIDATES = f"SELECT found.* FROM {_KEYS}, LATERAL ({_UNDER_KEY} OFFSET 0) found LIMIT %s::int"
+_PAGE = f"""
+SELECT found.* FROM {_KEYS}, LATERAL (
+    {_UNDER_KEY} AND execution_id > %s::uuid
+    ORDER BY execution_id FETCH FIRST (%s::int) ROWS WITH TIES
+) found
+ORDER BY execution_id FETCH FIRST (%s::int) ROWS WITH TIES
+"""
+
+Key = tuple[str, str, int]
+
+
+class Audience:
+    """Listeners by index key. One that wants a single event leaves when it has got it."""
+
+    def __init__(self, listeners: Collection[Listener]) -> None:
+        self._by_key: dict[Key, list[Listener]] = defaultdict(list)
+        for listener in listeners:
+            self._by_key[listener.event_name, listener.shape, listener.index_key].append(listener)
+        self.checks = 0
+
+    def serve(self, event: Outgoing, keys: Sequence[Key]) -> list[Listener]:
+        served: list[Listener] = []
+        for key in keys:
+            if listeners := self._by_key.get(key):
+                self.checks += len(listeners)
+                wanting = [listener for listener in listeners if listener.wants(event)]
+                if done := {listener.id for listener in wanting if not listener.is_mailbox}:
+                    listeners[:] = [listener for listener in listeners if listener.id not in done]
+                served += wanting
+        return served
+
+
+def keys_of(event: Outgoing, shapes: Collection[str]) -> list[Key]:
+    return [(event.name, s, matching.index_key(event.name, s, event.facts)) for s in shapes]
+
+
+def shapes_in_use(names: Collection[str]) -> dict[str, list[str]]:
+    shapes = defaultdict(list)
+    for name, shape in db.apply(_SHAPES, [{"name": name} for name in names]):
+        shapes[name].append(shape)
+    return shapes
+
+
+def candidates(keys: Collection[Key], limit: int) -> list[Listener]:
+    return [Listener(*row) for row in db.query(_CANDIDATES, [_pack(keys), limit])] if keys else []
+
+
+def page(keys: Collection[Key], after: UUID | None, limit: int) -> list[Listener]:
+    """The next candidates by execution. An execution's branches are never split up."""
+    rows = db.query(_PAGE, [_pack(keys), after or UUID(int=0), limit, limit])
+    return [Listener(*row) for row in rows]
+
+
+def _pack(keys: Collection[Key]) -> str:
+    return db.pack([{"event_name": n, "shape": s, "index_key": k} for n, s, k in keys])

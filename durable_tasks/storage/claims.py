@@ -1,0 +1,112 @@
+"""Taking ready executions, with their histories, for one worker."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from durable_tasks.storage import db, records, timers
+from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.rows import Claim
+
+# After this many crashes in a row an execution is a suspect, and runs alone in its process.
+SUSPECT_AFTER = 2
+
+
+class Scope(NamedTuple):
+    """What a worker may take. No queues means all of them."""
+
+    task_names: Sequence[str]
+    queues: Sequence[str] = ()
+
+
+class Claimed(NamedTuple):
+    claims: list[Claim]
+    suspect_ready: bool
+
+
+_READY = "status = 'pending' AND ready_at IS NOT NULL"
+_KNOWN = "task_name = ANY(%(tasks)s::text[])"
+_SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
+
+_SUSPECTS = f"""
+SELECT id FROM durable_tasks_execution
+WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {_KNOWN}
+    AND {_SERVED}
+ORDER BY crashes LIMIT 1
+"""
+
+# One index probe per queue, so that a backlog in one never slows down a worker for another.
+_ALL_QUEUES = f"""
+SELECT min(queue) FROM durable_tasks_execution WHERE {_READY}
+UNION ALL
+SELECT (SELECT min(queue) FROM durable_tasks_execution WHERE {_READY} AND queue > queues.name)
+FROM queues WHERE name IS NOT NULL
+"""
+
+_NEXT = f"""
+SELECT head.id FROM queues, LATERAL (
+    SELECT id, priority, ready_at FROM durable_tasks_execution
+    WHERE queue = queues.name AND {_READY} AND {_KNOWN} AND crashes + 0 < {SUSPECT_AFTER}
+    ORDER BY priority DESC, ready_at, id LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+) head
+ORDER BY priority DESC, ready_at, id LIMIT %(limit)s
+"""
+
+# The lock on the worker's row keeps a reaper from missing what is being claimed right now.
+_REGISTERED = "EXISTS (SELECT FROM durable_tasks_worker WHERE id = %(worker)s::uuid FOR KEY SHARE)"
+
+
+def _statement(queues: str, pick: str) -> str:
+    return f"""
+    WITH RECURSIVE queues (name) AS ({queues}), claimed AS (
+        UPDATE durable_tasks_execution
+        SET status = 'running', worker_id = %(worker)s::uuid, claim = %(token)s::bigint,
+            started_at = coalesce(started_at, {NOW})
+        WHERE id = ANY(ARRAY({pick})) AND {_REGISTERED}
+        RETURNING *
+    )
+    SELECT EXISTS ({_SUSPECTS}), id, task_name, queue, priority, arguments, created_at, attempt,
+        crashes, continuation, cancellation, cancel_reason, started_at = {NOW}
+    FROM (SELECT) always LEFT JOIN claimed ON true
+    ORDER BY priority DESC, ready_at, id
+    """
+
+
+_NAMED_QUEUES = "SELECT DISTINCT unnest(%(queues)s::text[])"
+_CLAIM_FROM_ALL = _statement(_ALL_QUEUES, _NEXT)
+_CLAIM_FROM_NAMED = _statement(_NAMED_QUEUES, _NEXT)
+_CLAIM_SUSPECT = _statement(_NAMED_QUEUES, f"{_SUSPECTS} FOR NO KEY UPDATE SKIP LOCKED")
+
+
+_WORK_LEFT = f"""
+SELECT {timers.ANY_WORK}
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {_READY} AND {_KNOWN} AND {_SERVED})
+"""
+
+
+def work_left(worker_id: UUID, scope: Scope) -> bool:
+    """Whether anything is due, running here or undispatched. One snapshot, so no gap."""
+    params = {"worker": worker_id, "tasks": list(scope.task_names), "queues": list(scope.queues)}
+    return bool(db.query(_WORK_LEFT, params)[0][0])
+
+
+def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -> Claimed:
+    """Claim up to `limit` executions, most urgent first, or else one suspect."""
+    sql = _CLAIM_SUSPECT if suspect else _CLAIM_FROM_NAMED if scope.queues else _CLAIM_FROM_ALL
+    token = secrets.randbits(63)
+    params = {
+        "worker": worker_id,
+        "token": token,
+        "limit": limit,
+        "tasks": list(scope.task_names),
+        "queues": list(scope.queues),
+    }
+    with db.transaction():
+        rows = db.query(sql, params)
+        now = time.monotonic()
+        claims = [Claim(*row[1:], token, now) for row in rows if row[1]]  # type: ignore[call-arg]
+        records.load_histories([claim for claim in claims if not claim.is_first])
+    return Claimed(claims, suspect_ready=rows[0][0])

@@ -1,0 +1,33 @@
+"""The database's clock, which is the only clock."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+# Not now(): that stands still for as long as a caller's transaction is open.
+NOW = "statement_timestamp()"
+
+# Only the test kit moves this.
+offset = timedelta(0)
+
+Moment = timedelta | datetime
+
+
+def shifted(sql: str) -> str:
+    """The statement with the test kit's offset applied wherever it reads the clock."""
+    if not offset:
+        return sql
+    microseconds = offset // timedelta(microseconds=1)
+    return sql.replace(NOW, f"({NOW} + interval '{microseconds} microseconds')")
+
+
+def moment_columns(moment: Moment | None) -> dict[str, Any]:
+    """A moment as the two columns that `MOMENT` reads."""
+    if moment is None:
+        return {}
+    if isinstance(moment, timedelta):
+        return {"delay": moment.total_seconds()}
+    return {"at": moment}
+
+
+MOMENT_COLUMNS = "at timestamptz, delay float8"
+MOMENT = f"coalesce(given.at, {NOW} + make_interval(secs => given.delay))"

@@ -1,0 +1,129 @@
+"""Storing events under the subscriptions that they matched, and waking who waits for them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from durable_tasks.states import Status
+from durable_tasks.storage import db, hints, locks
+from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS
+
+
+class Delivery(NamedTuple):
+    subscription_id: int
+    execution_id: UUID
+    emitted_at: datetime
+    sequence: int | None
+    # A logged event, whose payload the database copies; or else the payload of an end.
+    event_id: int | None = None
+    payload: str | None = None
+
+
+class _Receiver(NamedTuple):
+    id: int
+    execution_id: UUID
+    continuation: int
+    key: str
+    occurrence: int
+    branch: str
+    race_step_key: str | None
+    is_mailbox: bool
+    received: int
+
+
+_RECEIVERS = f"""
+SELECT {", ".join(_Receiver._fields)} FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])
+"""
+
+_EVENT = "event_id bigint, sequence bigint, emitted_at timestamptz, payload text"
+
+_STORE = f"""
+INSERT INTO durable_tasks_step (
+    {ADDRESS}, ordinal, kind, status, result, event_id, event_name, event_sequence, emitted_at,
+    created_at, finished_at
+)
+SELECT {ADDRESS}, ordinal, 'event', 'succeeded', coalesce(given.payload, event.payload), event_id,
+    event.name, given.sequence, given.emitted_at, {NOW}, {NOW}
+FROM {db.given(f"{ADDRESS_COLUMNS}, {_EVENT}")}
+LEFT JOIN durable_tasks_emittedevent event ON event.id = event_id
+"""
+
+_COUNT_RECEIVED = f"""
+UPDATE durable_tasks_subscription sub SET received = given.received
+FROM {db.given("id bigint, received int")} WHERE sub.id = given.id
+"""
+
+# A wait for many is woken only by the last arrival that it needs.
+_WAKE = f"""
+UPDATE durable_tasks_execution execution
+SET awaited = greatest(awaited - arrivals, 0),
+    status = CASE WHEN awaited <= arrivals THEN 'pending' ELSE status END,
+    ready_at = CASE WHEN awaited <= arrivals THEN {NOW} END,
+    wake_at = CASE WHEN awaited > arrivals THEN wake_at END,
+    waiting_on = CASE WHEN awaited > arrivals THEN waiting_on END
+FROM {db.given("id uuid, arrivals int")} WHERE execution.id = given.id
+"""
+
+_ENOUGH = 2**30
+
+
+def deliver(deliveries: Sequence[Delivery], looked_back: Collection[tuple[int, UUID]] = ()) -> None:
+    """Hand over events in this order. Dispatch never picks a winner; it only wakes.
+
+    `looked_back` names the subscriptions, with their executions, whose look-back ends here.
+    """
+    touched = {(d.subscription_id, d.execution_id) for d in deliveries}.union(looked_back)
+    if not touched:
+        return
+    executions = locks.lock_executions({execution_id for _, execution_id in touched})
+    # Read after the lock: a race may have tagged or removed a subscription since we matched it.
+    receivers = _read_receivers([subscription_id for subscription_id, _ in touched])
+
+    counts = _store(deliveries, receivers)
+    caught_up = [id_ for id_, _ in looked_back]
+    if caught_up:
+        db.query(
+            "UPDATE durable_tasks_subscription SET state = 'live' WHERE id = ANY(%s::bigint[])",
+            [db.array(caught_up)],
+        )
+
+    arrivals: Counter[UUID] = Counter()
+    for id_, worth in (dict.fromkeys(counts, 1) | dict.fromkeys(caught_up, _ENOUGH)).items():
+        if receiver := receivers.get(id_):
+            execution = executions[receiver.execution_id]
+            waits_here = execution.waiting_on in {receiver.key, receiver.race_step_key} - {None}
+            if execution.status == Status.WAITING and waits_here:
+                arrivals[execution.id] = min(arrivals[execution.id] + worth, _ENOUGH)
+    if arrivals:
+        db.apply(_WAKE, [{"id": id_, "arrivals": count} for id_, count in arrivals.items()])
+        hints.after_commit(hints.Hint.READY)
+
+
+def _read_receivers(ids: Collection[int]) -> dict[int, _Receiver]:
+    return {row[0]: _Receiver(*row) for row in db.query(_RECEIVERS, [db.array(ids)])}
+
+
+def _store(deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]) -> Counter[int]:
+    """Write the events, and remove the subscriptions that wanted only one."""
+    counts: Counter[int] = Counter()
+    rows: list[dict[str, Any]] = []
+    for delivery in deliveries:
+        receiver = receivers.get(delivery.subscription_id)
+        if receiver and (receiver.is_mailbox or not counts[receiver.id]):
+            counts[receiver.id] += 1
+            ordinal = receiver.received + counts[receiver.id]
+            rows.append(receiver._asdict() | delivery._asdict() | {"ordinal": ordinal})
+    db.apply(_STORE, rows)
+    served = [receivers[id_] for id_ in counts]
+    db.apply(
+        _COUNT_RECEIVED,
+        [{"id": r.id, "received": r.received + counts[r.id]} for r in served if r.is_mailbox],
+    )
+    if done := [receiver.id for receiver in served if not receiver.is_mailbox]:
+        db.query(
+            "DELETE FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])", [db.array(done)]
+        )
+    return counts

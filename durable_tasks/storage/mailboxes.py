@@ -1,0 +1,60 @@
+"""What sets a mailbox apart from other subscriptions. The caller holds the execution's lock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from durable_tasks.storage import db
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, at_address
+
+_TAKE = f"""
+UPDATE durable_tasks_subscription sub SET taken = given.ordinal
+FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("sub")}
+"""
+
+_PUT_BACK = f"""
+UPDATE durable_tasks_subscription sub SET taken = given.ordinal - 1
+FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("sub")} AND taken = given.ordinal
+"""
+
+_FILTER = "event_name text, conditions text, shape text, index_key bigint"
+
+_ADOPT = f"""
+WITH found AS (
+    SELECT given.*, old.id, old.taken, old.occurrence AS old_occurrence
+    FROM {db.given(f"{ADDRESS_COLUMNS}, {_FILTER}")}, LATERAL (
+        SELECT id, taken, occurrence FROM durable_tasks_subscription sub
+        WHERE (sub.execution_id, sub.continuation, sub.key, sub.event_name)
+            = (given.execution_id, given.continuation - 1, given.key, given.event_name)
+        ORDER BY occurrence LIMIT 1
+    ) old
+), backlog AS (
+    UPDATE durable_tasks_step step
+    SET continuation = found.continuation, occurrence = found.occurrence
+    FROM found
+    WHERE (step.execution_id, step.continuation, step.key, step.occurrence, step.branch)
+            = (found.execution_id, found.continuation - 1, found.key, found.old_occurrence, '')
+        AND step.ordinal > found.taken
+)
+UPDATE durable_tasks_subscription sub
+SET continuation = found.continuation, occurrence = found.occurrence,
+    conditions = found.conditions, shape = found.shape, index_key = found.index_key
+FROM found WHERE sub.id = found.id
+RETURNING sub.execution_id
+"""
+
+
+def take(events: Sequence[dict[str, Any]]) -> None:
+    """Move each mailbox on past the event at this address."""
+    db.apply(_TAKE, events)
+
+
+def put_back(events: Sequence[dict[str, Any]]) -> None:
+    """Undo `take`, unless a later event has been taken since."""
+    db.apply(_PUT_BACK, events)
+
+
+def adopt(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Carry mailboxes over from the last continuation. Returns the rows that had none to adopt."""
+    continued = [row for row in rows if row["is_mailbox"] and row["continuation"]]
+    adopted = {execution_id for (execution_id,) in db.apply(_ADOPT, continued)}
+    return [row for row in rows if row["execution_id"] not in adopted]

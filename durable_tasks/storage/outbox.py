@@ -1,0 +1,42 @@
+"""Putting events, and the engine's own messages, where dispatch will find them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from uuid import UUID
+
+from durable_tasks.storage import db, hints
+from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.rows import NewEvent
+
+ENDED = "durable_tasks.ended"
+CANCEL = "durable_tasks.cancel"
+RETRY = "durable_tasks.retry"
+
+# Every committed event from before this time has been dispatched. Null if none is pending.
+OLDEST_PENDING = "(SELECT min(emitted_at) FROM durable_tasks_emittedevent WHERE state = 'pending')"
+
+_INSERT = f"""
+INSERT INTO durable_tasks_emittedevent (name, payload, dedupe_key, subject, emitted_at, xid)
+SELECT name, payload, dedupe_key, subject, {NOW}, {db.XID}
+FROM {db.given("name text, payload text, dedupe_key text, subject uuid")}
+"""
+
+
+def insert(events: Sequence[NewEvent]) -> None:
+    """Add events in this order, in the caller's transaction."""
+    if events:
+        db.apply(_INSERT, [event._asdict() for event in events])
+        hints.after_commit(hints.Hint.DISPATCH)
+
+
+def announce_ends(execution_ids: Iterable[UUID]) -> None:
+    """An end travels as an event, so that it never has to lock whoever waits for it."""
+    insert([NewEvent(ENDED, "{}", subject=id_) for id_ in execution_ids])
+
+
+def cancel_request(execution_id: UUID, reason: str, force: bool) -> NewEvent:
+    return NewEvent(CANCEL, json.dumps({"reason": reason, "force": force}), subject=execution_id)
+
+
+def retry_request(execution_id: UUID, force: bool) -> NewEvent:
+    return NewEvent(RETRY, json.dumps({"force": force}), subject=execution_id)

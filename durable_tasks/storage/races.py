@@ -1,0 +1,131 @@
+"""Registration: the one place where a wait of any kind gets its outcome.
+
+The caller has locked the executions with `select_for_update`, so no event can be delivered to
+them between reading their branches and suspending.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from durable_tasks.states import Kind, Outcome
+from durable_tasks.storage import db, standings, subscriptions
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, at_address
+from durable_tasks.storage.standings import Standing
+from durable_tasks.storage.verdict import Verdict, judge
+from durable_tasks.storage.wait_changes import Changes, is_race
+from durable_tasks.storage.writes import Answer, Register, Signal
+
+
+def register(waits: Sequence[Register]) -> list[Answer]:
+    """Settle or suspend each wait."""
+    changes = Changes()
+    answers = [_register(standing, changes) for standing in standings.read(waits)]
+    settled = changes.write()
+    return [
+        answer or settled[wait.claim.execution_id]
+        for wait, answer in zip(waits, answers, strict=True)
+    ]
+
+
+def _register(standing: Standing, changes: Changes) -> Answer | None:
+    """Returns None where the answer is the record that `changes` is about to write."""
+    wait, record, lanes = standing.wait, standing.record, standing.lanes
+    if record and record.status != Outcome.OPEN:
+        return record
+
+    deadline = _deadline(standing)
+    _forget_dropped_branches(standing, changes)
+
+    if closed := next((lane for lane in lanes if lane.closed), None):
+        for lane in lanes:
+            changes.let_go(wait, lane)
+        changes.record(standing, Outcome.FAILED, deadline, error=closed.branch.source.key)
+        return None
+
+    if any(lane.looking_back or _will_look_back(lane) for lane in lanes):
+        # A look-back may find something older than all that is here. Its end wakes the wait.
+        verdict = Verdict([], settled=False)
+    else:
+        arrivals = [lane.arrival for lane in lanes]
+        verdict = judge(arrivals, wait.needed, deadline, standing.now, standing.oldest_undispatched)
+
+    if verdict.settled:
+        _settle(standing, verdict.winners, deadline, changes)
+        return None
+    _suspend(standing, verdict, deadline, changes)
+    return Signal.SUSPENDED
+
+
+def _deadline(standing: Standing) -> datetime | None:
+    """The timeout starts at the first call, and no replay moves it."""
+    timeout, record = standing.wait.timeout, standing.record
+    if timeout is not None and record and record.deadline:
+        return record.deadline
+    return standing.now + timeout if isinstance(timeout, timedelta) else timeout
+
+
+def _will_look_back(lane: standings.Lane) -> bool:
+    interest = lane.branch.interest
+    looks_back = interest is not None and (interest.since is not None or interest.target)
+    return lane.needs_subscribing and bool(looks_back)
+
+
+def _settle(
+    standing: Standing, winners: list[int], deadline: datetime | None, changes: Changes
+) -> None:
+    """Store the outcome, remove the branches' subscriptions and close the losing handles."""
+    wait, won = standing.wait, set(winners)
+    for position, lane in enumerate(standing.lanes):
+        if lane.branch.kind is Kind.SUBSCRIBE and position not in won:
+            changes.close(wait, lane)
+        elif lane.branch.kind is Kind.LISTEN and position in won:
+            changes.take(wait, lane)
+        changes.let_go(wait, lane)
+    timed_out = len(winners) < wait.needed and wait.kind is not Kind.SLEEP
+    outcome = Outcome.TIMED_OUT if timed_out else Outcome.SUCCEEDED
+    changes.record(standing, outcome, deadline, winners=[standing.lanes[p] for p in winners])
+
+
+def _suspend(
+    standing: Standing, verdict: Verdict, deadline: datetime | None, changes: Changes
+) -> None:
+    """Subscribe the inline branches, tag all with the race's key, and give up the claim."""
+    wait = standing.wait
+    race_step_key = wait.address.key if is_race(wait.kind) else None
+    for lane in standing.lanes:
+        if lane.needs_subscribing:
+            changes.subscribe(wait, lane, race_step_key)
+        elif lane.subscribed and lane.race_step_key != race_step_key:
+            changes.tag(wait, lane.branch.source, race_step_key)
+    changes.record(standing, Outcome.OPEN, deadline)
+    changes.suspend(standing, verdict.look_again_at, awaited=wait.needed - len(verdict.winners))
+
+
+def _forget_dropped_branches(standing: Standing, changes: Changes) -> None:
+    """A deploy may have taken branches out of the race while it was suspended."""
+    sources = {lane.branch.source for lane in standing.lanes}
+    for described in standing.described:
+        if (source := Address(*described["source"])) not in sources:
+            changes.drop(standing.wait, source, inline=described["kind"] == Kind.WAIT)
+
+
+_DETAILS = f"""
+SELECT step.execution_id, step.continuation, detail FROM {db.given(ADDRESS_COLUMNS)}
+JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = given.ordinal
+WHERE detail IS NOT NULL
+"""
+
+
+def abandon(places: Sequence[dict[str, Any]]) -> None:
+    """Take down waits that were cancelled. Their handles stay open for the compensation."""
+    inline: list[dict[str, Any]] = []
+    handles: list[dict[str, Any]] = []
+    for execution_id, continuation, detail in db.apply(_DETAILS, places):
+        owner = {"execution_id": execution_id, "continuation": continuation}
+        for branch in json.loads(detail)["branches"]:
+            place = owner | Address(*branch["source"])._asdict()
+            (inline if branch["kind"] == Kind.WAIT else handles).append(place)
+    subscriptions.unsubscribe(inline)
+    subscriptions.tag(handles)

@@ -1,0 +1,125 @@
+"""The plain values that pass between `storage` and the layers above it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+from uuid import UUID
+
+from durable_tasks.storage.clock import Moment
+
+
+class Address(NamedTuple):
+    """Where a record is in one continuation of one execution. `Step` explains the parts."""
+
+    key: str
+    occurrence: int
+    branch: str = ""
+    ordinal: int = 0
+
+
+class Record(NamedTuple):
+    """What a replay needs to know of a recorded call."""
+
+    id: int
+    kind: str
+    status: str
+    result: str | None
+    error: str | None
+    attempts: int
+    fingerprint: str
+    created_at: datetime
+    deadline: datetime | None
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    """The right to run an execution, which lasts while its row holds `token`."""
+
+    execution_id: UUID
+    task_name: str
+    queue: str
+    priority: int
+    arguments: str
+    created_at: datetime
+    attempt: int
+    crashes: int
+    continuation: int
+    cancellation: str | None
+    cancel_reason: str
+    is_first: bool
+    token: int
+    # When the database last vouched for it, on this process's monotonic clock.
+    confirmed_at: float
+    history: dict[Address, Record] = field(default_factory=dict)
+
+    def locate(self, address: Address) -> dict[str, Any]:
+        """The columns that identify a record or a subscription."""
+        return {
+            "execution_id": self.execution_id,
+            "continuation": self.continuation,
+            "key": address.key,
+            "occurrence": address.occurrence,
+            "branch": address.branch,
+            "ordinal": address.ordinal,
+        }
+
+
+ADDRESS = "execution_id, continuation, key, occurrence, branch"
+ADDRESS_COLUMNS = (
+    "execution_id uuid, continuation int, key text, occurrence int, branch text, ordinal int"
+)
+
+
+def at_address(table: str, other: str = "given") -> str:
+    """The condition that a row of `table` has the address of `other`, ordinal aside."""
+    return " AND ".join(f"{table}.{column} = {other}.{column}" for column in ADDRESS.split(", "))
+
+
+class Interest(NamedTuple):
+    """What a subscription listens for: events that pass a filter, or the end of `target`."""
+
+    event_name: str = ""
+    conditions: str = ""
+    shape: str = ""
+    index_key: int = 0
+    target: UUID | None = None
+    since: Moment | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Enough to show it to a person, and to subscribe again in `retry()`."""
+        if self.target:
+            return {"target": str(self.target)}
+        return {
+            "event_name": self.event_name,
+            "conditions": self.conditions,
+            "shape": self.shape,
+            "index_key": self.index_key,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], since: datetime) -> Self:
+        if "target" in stored:
+            return cls(target=UUID(stored["target"]))
+        return cls(**stored, since=since)
+
+
+class NewEvent(NamedTuple):
+    name: str
+    payload: str
+    dedupe_key: str | None = None
+    subject: UUID | None = None
+
+
+class NewExecution(NamedTuple):
+    id: UUID
+    task_name: str
+    queue: str
+    priority: int
+    arguments: str
+    delay: Moment | None = None
+    tags: dict[str, str | int] | None = None
+    parent_id: UUID | None = None
+    detached: bool = False
+    map_id: UUID | None = None
+    map_index: int | None = None
+    map_limit: int | None = None

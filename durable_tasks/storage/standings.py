@@ -1,0 +1,95 @@
+"""Reading where a batch of waits stands. The caller holds the executions' locks."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from durable_tasks.states import Kind
+from durable_tasks.storage import db, outbox, records
+from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address
+from durable_tasks.storage.verdict import Arrival
+from durable_tasks.storage.writes import Branch, Register
+
+_WAITS = f"""
+SELECT {NOW}, {outbox.OLDEST_PENDING}, step.detail, {records.RECORD}
+FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+LEFT JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = given.ordinal
+ORDER BY n
+"""
+
+_BRANCHES = f"""
+SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.race_step_key,
+    source.closed_at IS NOT NULL, event.ordinal, event.emitted_at, event.event_sequence,
+    event.event_name, event.result
+FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+LEFT JOIN durable_tasks_subscription sub ON {at_address("sub")}
+LEFT JOIN durable_tasks_step source ON {at_address("source")} AND source.ordinal = 0
+LEFT JOIN durable_tasks_step event
+    ON {at_address("event")} AND event.ordinal = coalesce(sub.taken, 0) + 1
+"""
+
+
+class Lane(NamedTuple):
+    """A branch, with the state of its subscription and the next event that it holds."""
+
+    branch: Branch
+    subscribed: bool = False
+    looking_back: bool = False
+    race_step_key: str | None = None
+    closed: bool = False
+    ordinal: int | None = None
+    at: datetime | None = None
+    sequence: int | None = None
+    event_name: str | None = None
+    payload: str | None = None
+
+    @property
+    def arrival(self) -> Arrival | None:
+        return Arrival(self.at, self.sequence) if self.at else None
+
+    @property
+    def needs_subscribing(self) -> bool:
+        return self.branch.kind is Kind.WAIT and not self.subscribed and not self.at
+
+
+class Standing(NamedTuple):
+    wait: Register
+    now: datetime
+    oldest_undispatched: datetime | None
+    record: Record | None
+    # The branches as the last registration described them.
+    described: list[dict[str, Any]]
+    lanes: list[Lane]
+
+
+def read(waits: Sequence[Register]) -> list[Standing]:
+    # The clock and the outbox come first: whatever had left the outbox by then shows below.
+    heads = db.apply(_WAITS, [w.claim.locate(w.address) | {"n": n} for n, w in enumerate(waits)])
+    lanes = iter(_read_lanes(waits))
+    return [
+        Standing(
+            wait,
+            now,
+            oldest_undispatched,
+            Record(*record) if record[0] else None,
+            json.loads(detail)["branches"] if detail else [],
+            [next(lanes) for _ in wait.branches],
+        )
+        for wait, (now, oldest_undispatched, detail, *record) in zip(waits, heads, strict=True)
+    ]
+
+
+def _read_lanes(waits: Sequence[Register]) -> list[Lane]:
+    branches = [(wait.claim, branch) for wait in waits for branch in wait.branches]
+    wanted = [
+        claim.locate(branch.source) | {"n": n}
+        for n, (claim, branch) in enumerate(branches)
+        if branch.kind is not Kind.TIMER
+    ]
+    found = {row[0]: row[1:] for row in db.apply(_BRANCHES, wanted)}
+    return [
+        Lane(branch, *found[n]) if n in found else Lane(branch, at=branch.fires_at)
+        for n, (_, branch) in enumerate(branches)
+    ]

@@ -1,0 +1,59 @@
+"""Who wins a wait. Pure: `races` reads the facts under the lock and writes the verdict."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+
+class Arrival(NamedTuple):
+    """What a branch holds."""
+
+    at: datetime
+    # Its place in the order of dispatch. Timers have none, nor has an end that was looked up.
+    sequence: int | None = None
+
+
+class Verdict(NamedTuple):
+    # The positions of the branches that have arrived in time, in the order of arrival.
+    winners: list[int]
+    settled: bool
+    # If not settled: when to look again even though nothing new has been delivered.
+    look_again_at: datetime | None = None
+
+
+def judge(
+    branches: Sequence[Arrival | None],
+    needed: int,
+    deadline: datetime | None,
+    now: datetime,
+    oldest_undispatched: datetime | None,
+) -> Verdict:
+    """Pick the first `needed` branches. Settled with fewer means that the wait timed out.
+
+    Events rank by dispatch, then by the order of listing. Against a timer or the deadline
+    they rank by when they were emitted, however late the worker is.
+    """
+    in_time = [
+        (position, arrival)
+        for position, arrival in enumerate(branches)
+        if arrival and (deadline is None or arrival.at <= deadline)
+    ]
+    events = sorted((a.sequence, p, a.at) for p, a in in_time if a.sequence is not None)
+    timers = sorted((a.at, p) for p, a in in_time if a.sequence is None)
+    still_listening = None in branches
+
+    winners: list[int] = []
+    for moment, timer in [*timers, (deadline, None)]:
+        winners += [p for _, p, at in events if moment is None or at <= moment]
+        events = [event for event in events if moment is not None and event[2] > moment]
+        if len(winners) >= needed:
+            break
+        if moment is None:
+            return Verdict(winners, settled=False)
+        # An event from before this moment may yet turn out to belong to one of the branches.
+        behind = still_listening and oldest_undispatched and oldest_undispatched <= moment
+        if moment > now or behind:
+            return Verdict(winners, settled=False, look_again_at=moment)
+        if timer is not None:
+            winners.append(timer)
+    return Verdict(winners[:needed], settled=True)

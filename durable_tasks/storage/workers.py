@@ -1,0 +1,106 @@
+"""Workers' rows: their heartbeat, and taking over from those that have none."""
+
+import logging
+import os
+import socket
+from collections.abc import Collection
+from uuid import UUID
+
+from django.db import DatabaseError
+
+from durable_tasks import conf
+from durable_tasks.storage import db, locks, releases, starts
+from durable_tasks.storage.claims import Scope
+from durable_tasks.storage.clock import NOW
+
+logger = logging.getLogger("durable_tasks")
+
+_REGISTER = f"""
+INSERT INTO durable_tasks_worker
+    (id, hostname, pid, queues, task_names, concurrency, lease, started_at, heartbeat_at)
+VALUES (%s::uuid, %s::text, %s::int, %s::jsonb, %s::jsonb, %s::int,
+    make_interval(secs => %s::float8), {NOW}, {NOW})
+"""
+
+# Nobody could beat while the server was down, so its start counts as a heartbeat.
+_SILENT = f"greatest(heartbeat_at, pg_postmaster_start_time()) + lease < {NOW}"
+
+_BEAT = f"""
+WITH beat AS (
+    UPDATE durable_tasks_worker SET heartbeat_at = {NOW} WHERE id = %(id)s::uuid RETURNING 1
+)
+SELECT EXISTS (SELECT FROM beat),
+    ARRAY(SELECT id FROM durable_tasks_worker WHERE id <> %(id)s::uuid AND {_SILENT})
+"""
+
+_END_BACKENDS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = %s::text AND pid <> pg_backend_pid()
+"""
+
+
+def register(scope: Scope, concurrency: int) -> UUID:
+    worker_id = starts.new_id()
+    db.query(
+        _REGISTER,
+        [
+            worker_id,
+            socket.gethostname(),
+            os.getpid(),
+            db.pack(scope.queues),
+            db.pack(scope.task_names),
+            concurrency,
+            conf.get().lease.total_seconds(),
+        ],
+    )
+    return worker_id
+
+
+def beat(worker_id: UUID) -> tuple[bool, list[UUID]]:
+    """Returns whether this worker is still registered, and which others have fallen silent."""
+    # One statement and no transaction: a process frozen in here holds no lock.
+    ((registered, silent),) = db.query(_BEAT, {"id": worker_id})
+    return registered, silent
+
+
+def reap(worker_id: UUID, *, known_dead: bool = False) -> int | None:
+    """Take a silent worker's executions. Returns how many, or None if it spoke up after all."""
+    condition = f"id = %s::uuid AND ({'true' if known_dead else _SILENT})"
+    if not db.query(f"SELECT FROM durable_tasks_worker WHERE {condition}", [worker_id]):
+        return None
+    try:
+        # A frozen process keeps its locks, whatever the server's timeouts.
+        db.query(_END_BACKENDS, [db.application_name(worker_id)])
+    except DatabaseError as error:
+        logger.warning("Could not end the connections of worker %s: %s", worker_id, error)
+    with db.transaction():
+        # Waiting here would hold up this worker's own heartbeat. The next beat tries again.
+        db.query(f"SET LOCAL lock_timeout = {int(conf.get().lease.total_seconds() * 200) + 1}")
+        if not db.query(
+            f"DELETE FROM durable_tasks_worker WHERE {condition} RETURNING 1", [worker_id]
+        ):
+            return None
+        return _take_claims(worker_id, crashed=True)
+
+
+def deregister(worker_id: UUID) -> int:
+    """Leave in good order, handing back whatever is still claimed."""
+    with db.transaction():
+        db.query("DELETE FROM durable_tasks_worker WHERE id = %s::uuid", [worker_id])
+        return _take_claims(worker_id, crashed=False)
+
+
+def release_strays(worker_id: UUID, held: Collection[tuple[UUID, int]]) -> int:
+    """Hand back claims that the worker never heard of, because their commit's answer was lost."""
+    with db.transaction():
+        return _take_claims(worker_id, crashed=False, keep=held)
+
+
+def _take_claims(worker_id: UUID, *, crashed: bool, keep: Collection[tuple[UUID, int]] = ()) -> int:
+    rows = db.query(
+        "SELECT id, claim FROM durable_tasks_execution WHERE worker_id = %s::uuid", [worker_id]
+    )
+    claims = {id_: token for id_, token in rows if (id_, token) not in keep}
+    ids = [id_ for id_, row in locks.lock_executions(claims).items() if row.claim == claims[id_]]
+    releases.take_away(ids, crashed=crashed)
+    return len(ids)
