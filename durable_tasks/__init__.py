@@ -1,0 +1,74 @@
+"""Durable workflows for Django, with no server but PostgreSQL."""
+
+from durable_tasks.client.emitting import aemit, emit, emit_many
+from durable_tasks.client.handle import ExecutionHandle, get_execution
+from durable_tasks.client.task import Task, task
+from durable_tasks.events.base import Event
+from durable_tasks.events.filters import EventFilter
+from durable_tasks.exceptions import (
+    Cancelled,
+    ChildFailed,
+    DurableTaskError,
+    ExecutionCancelled,
+    ExecutionFailed,
+    ExecutionNotFound,
+    InvalidFilter,
+    PermanentError,
+    ReplayMismatch,
+    RetryAfter,
+    RetryRefused,
+    SerializationError,
+    StepFailed,
+    StepTimeout,
+    SubscriptionClosed,
+    UsageError,
+    WaitTimeout,
+)
+from durable_tasks.replay.context import Context
+from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, Timer, WaitHandle
+from durable_tasks.replay.outcomes import Finished, TimedOut, Winner
+from durable_tasks.replay.step_info import StepInfo, current_step
+from durable_tasks.states import Status
+from durable_tasks.values.retry import Retry
+
+__all__ = [
+    "Branch",
+    "Cancelled",
+    "ChildFailed",
+    "ChildHandle",
+    "Context",
+    "DurableTaskError",
+    "Event",
+    "EventFilter",
+    "ExecutionCancelled",
+    "ExecutionFailed",
+    "ExecutionHandle",
+    "ExecutionNotFound",
+    "Finished",
+    "InvalidFilter",
+    "Mailbox",
+    "PermanentError",
+    "ReplayMismatch",
+    "Retry",
+    "RetryAfter",
+    "RetryRefused",
+    "SerializationError",
+    "Status",
+    "StepFailed",
+    "StepInfo",
+    "StepTimeout",
+    "SubscriptionClosed",
+    "Task",
+    "TimedOut",
+    "Timer",
+    "UsageError",
+    "WaitHandle",
+    "WaitTimeout",
+    "Winner",
+    "aemit",
+    "current_step",
+    "emit",
+    "emit_many",
+    "get_execution",
+    "task",
+]

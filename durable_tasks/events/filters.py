@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -39,6 +39,10 @@ class EventFilter(Generic[E_co]):
     shape: str
     index_key: int
     look_back: timedelta | datetime | None = None
+
+    if TYPE_CHECKING:
+
+        def _arrives_as(self) -> E_co: ...
 
     def since(self, when: Duration | datetime) -> Self:
         """Also take kept events emitted from `when` on: a datetime, or a duration back."""

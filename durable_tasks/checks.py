@@ -1,0 +1,83 @@
+"""System checks: what would stop the engine, said before it runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.core.checks import CheckMessage, Error, Tags, register
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
+
+from durable_tasks import conf
+from durable_tasks.storage import db
+
+OLDEST_POSTGRESQL = 14
+
+
+@register()
+def check_settings(**kwargs: Any) -> list[CheckMessage]:
+    if problems := conf.problems():
+        return [Error(problem, id="durable_tasks.E001") for problem in problems]
+    alias = conf.get().database
+    try:
+        wrapper = db.connection()
+    except ImproperlyConfigured as error:
+        return [Error(str(error), id="durable_tasks.E002")]
+    errors: list[CheckMessage] = []
+    if not wrapper.settings_dict["AUTOCOMMIT"]:
+        errors.append(
+            Error(
+                f"The database {alias!r} has AUTOCOMMIT off, so what a step writes would never "
+                "be committed.",
+                hint="Remove AUTOCOMMIT, and use ATOMIC_REQUESTS or transaction.atomic().",
+                id="durable_tasks.E003",
+            )
+        )
+    if not router.allow_migrate(alias, "durable_tasks", model_name="execution"):
+        errors.append(
+            Error(
+                f"A database router keeps the tables of durable_tasks out of {alias!r}.",
+                hint="Set DURABLE_TASKS['DATABASE'] to the alias that the router migrates them to.",
+                id="durable_tasks.E004",
+            )
+        )
+    return errors
+
+
+@register(Tags.database)
+def check_server(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    if check_settings() or conf.get().database not in (databases or ()):
+        return []
+    ((version, encoding),) = db.query(
+        "SELECT current_setting('server_version_num')::int, current_setting('server_encoding')"
+    )
+    errors: list[CheckMessage] = []
+    if version < OLDEST_POSTGRESQL * 10_000:
+        errors.append(
+            Error(
+                f"durable_tasks needs PostgreSQL {OLDEST_POSTGRESQL} or later, "
+                f"not {version // 10_000}.",
+                id="durable_tasks.E005",
+            )
+        )
+    if encoding != "UTF8":
+        errors.append(
+            Error(
+                f"durable_tasks needs a UTF8 database, not {encoding}.",
+                hint="Create the database with ENCODING 'UTF8'.",
+                id="durable_tasks.E006",
+            )
+        )
+    return errors
+
+
+def require_migrations() -> None:
+    """Not a system check, since that would stop `migrate` itself."""
+    alias = conf.get().database
+    executor = MigrationExecutor(connections[alias])
+    plan = executor.migration_plan(executor.loader.graph.leaf_nodes("durable_tasks"))
+    if missing := ", ".join(migration.name for migration, _ in plan):
+        raise ImproperlyConfigured(
+            f"The migrations of durable_tasks are not applied to the database {alias!r} "
+            f"({missing}). Run: manage.py migrate --database {alias}"
+        )

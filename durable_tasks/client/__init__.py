@@ -1,0 +1,1 @@
+"""What a project calls from its views and scripts: tasks, handles and `emit`."""

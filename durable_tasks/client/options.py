@@ -1,0 +1,79 @@
+"""How a task is started: the options of `@task` and `using`, checked when they are given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from durable_tasks.exceptions import InvalidValue
+from durable_tasks.parsing import show
+from durable_tasks.storage.clock import Moment
+from durable_tasks.values.durations import to_moment
+from durable_tasks.values.names import check_name
+
+DedupeWhile = Literal["kept", "live"]
+
+MAX_TAGS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    queue: str = "default"
+    priority: int = 0
+    delay: Moment | None = None
+    dedupe_key: str | None = None
+    dedupe_while: DedupeWhile = "kept"
+    tags: dict[str, str | int] | None = None
+    detached: bool = False
+
+    def changed(self, **given: object) -> Self:
+        """A copy with the options that are not None."""
+        checked = {k: _CHECKS[k](value, k) for k, value in given.items() if value is not None}
+        return replace(self, **checked)
+
+
+def check_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidValue(f"{name}={show(value)} is not a boolean. Use True or False.")
+    return value
+
+
+def _priority(value: object, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not -(2**31) <= value < 2**31:
+        raise InvalidValue(f"{name}={show(value)} is not a 32-bit int. Higher numbers run first.")
+    return int(value)
+
+
+def _dedupe_while(value: object, name: str) -> object:
+    if value not in ("kept", "live"):
+        raise InvalidValue(f"{name}={show(value)} is unknown. Use 'kept' or 'live'.")
+    return value
+
+
+def _tags(value: object, name: str) -> dict[str, str | int] | None:
+    if not isinstance(value, Mapping) or len(value) > MAX_TAGS:
+        raise InvalidValue(
+            f"{name}={show(value)} is not a dict of at most {MAX_TAGS} entries. "
+            "Write it like {'order': 42}."
+        )
+    return {
+        check_name(k, "a tag's name"): _tag(v, f"tags[{k!r}]") for k, v in value.items()
+    } or None
+
+
+def _tag(value: object, name: str) -> str | int:
+    if isinstance(value, str):
+        return value and check_name(value, name)
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**256:
+        return int(value)
+    raise InvalidValue(f"{name}={show(value)} is neither text nor an int. Wrap it in str().")
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "queue": check_name,
+    "priority": _priority,
+    "delay": to_moment,
+    "dedupe_key": check_name,
+    "dedupe_while": _dedupe_while,
+    "tags": _tags,
+    "detached": check_flag,
+}

@@ -1,0 +1,82 @@
+"""Tasks by name, and finding the modules that define them."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.apps import apps
+from django.utils.module_loading import module_has_submodule
+
+from durable_tasks import conf
+from durable_tasks.exceptions import InvalidValue, UsageError
+from durable_tasks.values.names import suggest
+
+if TYPE_CHECKING:
+    from durable_tasks.client.task import Task
+
+_NOT_TASKS = ("tests", "conftest", "migrations")
+
+
+class _Origin(NamedTuple):
+    path: str
+    line: int
+    # A reload gives a module a new spec.
+    module_spec: object
+
+
+_tasks: "dict[str, Task[..., Any]]" = {}
+_origins: dict[str, _Origin] = {}
+_discovering = False
+
+
+def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
+    origin = _Origin(f"{task.func.__module__}.{task.func.__qualname__}", line, module_spec)
+    known = _origins.get(task.name)
+    if known and _tasks[task.name].func is not task.func and not _redefines(known, origin):
+        raise UsageError(
+            f"Two functions are both the task {task.name!r}: {known.path} (line {known.line}) and "
+            f"{origin.path} (line {origin.line}). Give one of them another name=."
+        )
+    _tasks[task.name], _origins[task.name] = task, origin
+
+
+def _redefines(old: _Origin, new: _Origin) -> bool:
+    """A reload, the shell or a test that runs again defines the same task anew."""
+    reloaded = new.module_spec is None or new.module_spec is not old.module_spec
+    return old.path == new.path and (reloaded or (old.line == new.line and not _discovering))
+
+
+def get(name: str) -> "Task[..., Any]":
+    if name not in _tasks:
+        raise InvalidValue(f"No task is named {name!r}.{suggest(name, _tasks)}")
+    return _tasks[name]
+
+
+def names() -> list[str]:
+    return sorted(_tasks)
+
+
+def discover() -> None:
+    """Import each app's `tasks` and `workflows`, and the `IMPORTS` setting."""
+    global _discovering
+    paths = [
+        f"{app.name}.{module}"
+        for app in apps.get_app_configs()
+        for module in ("tasks", "workflows")
+        if app.module and module_has_submodule(app.module, module)
+    ]
+    # A bad setting is left for the system check to report.
+    paths += [] if conf.problems() else conf.get().imports
+    _discovering = True
+    try:
+        for path in paths:
+            _import_tree(path)
+    finally:
+        _discovering = False
+
+
+def _import_tree(path: str) -> None:
+    package = import_module(path)
+    for found in iter_modules(getattr(package, "__path__", [])):
+        if not found.name.startswith(("test_", "__")) and found.name not in _NOT_TASKS:
+            _import_tree(f"{path}.{found.name}")

@@ -1,0 +1,226 @@
+"""`@task`, and starting what it makes."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NoReturn,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    overload,
+)
+
+from asgiref.sync import sync_to_async
+
+from durable_tasks.client import registry, scope
+from durable_tasks.client.handle import ExecutionHandle
+from durable_tasks.client.options import DedupeWhile, Options
+from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
+from durable_tasks.parsing import show
+from durable_tasks.storage import starts
+from durable_tasks.storage.rows import NewExecution
+from durable_tasks.values.codec import encode_arguments
+from durable_tasks.values.durations import Duration
+from durable_tasks.values.names import check_name
+from durable_tasks.values.retry import Retry
+
+if TYPE_CHECKING:
+    from durable_tasks.replay.context import Context
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Task(Generic[P, R_co]):
+    """A function that can be started as a durable execution. `@task` makes one."""
+
+    def __init__(
+        self,
+        func: "Callable[Concatenate[Context, P], R_co]",
+        name: str,
+        retry: Retry,
+        options: Options,
+    ) -> None:
+        self.func = func
+        self.name = name
+        self.retry = retry
+        self._options = options
+        self._signature = inspect.signature(func)
+        self.__doc__ = func.__doc__
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, *args: NoReturn, **kwargs: NoReturn) -> NoReturn:
+        raise UsageError(
+            f"The task {self.name!r} cannot be called. Start it with .start(...), or from "
+            "another task with ctx.invoke(key, task, ...)."
+        )
+
+    def using(
+        self,
+        *,
+        delay: Duration | datetime | None = None,
+        queue: str | None = None,
+        priority: int | None = None,
+        dedupe_key: str | None = None,
+        dedupe_while: DedupeWhile | None = None,
+        tags: Mapping[str, str | int] | None = None,
+        detached: bool | None = None,
+    ) -> Self:
+        """A copy of this task that starts with these options."""
+        task = copy.copy(self)
+        task._options = self._options.changed(
+            delay=delay,
+            queue=queue,
+            priority=priority,
+            dedupe_key=dedupe_key,
+            dedupe_while=dedupe_while,
+            tags=tags,
+            detached=detached,
+        )
+        return task
+
+    def start(self, /, *args: P.args, **kwargs: P.kwargs) -> ExecutionHandle[R_co]:
+        """Start an execution in the caller's transaction."""
+        scope.refuse_in_body("start()", "Use ctx.start(key, task, ...), or call it in a step.")
+        execution = self._prepare(args, kwargs)
+        holder = self._insert(execution)
+        return ExecutionHandle(holder.id, created=holder is execution)
+
+    async def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> ExecutionHandle[R_co]:
+        return await sync_to_async(self.start)(*args, **kwargs)
+
+    def start_many(self, arguments: Iterable[tuple[Any, ...]], /) -> list[ExecutionHandle[R_co]]:
+        """Start an execution for each tuple of arguments: all of them, or none."""
+        scope.refuse_in_body("start_many()", "Use ctx.map(key, task, items), or call it in a step.")
+        executions = self._prepare_many(arguments, "start_many()")
+        starts.insert(executions)
+        return [ExecutionHandle(execution.id, created=True) for execution in executions]
+
+    def _insert(self, execution: NewExecution) -> NewExecution:
+        """Returns the execution, or a copy with the id of the one that holds its dedupe key."""
+        key = self._options.dedupe_key
+        if key is None:
+            starts.insert([execution])
+            return execution
+        while_live = self._options.dedupe_while == "live"
+        holder = starts.insert_unless_duplicate(execution, key, while_live=while_live)
+        return execution if holder == execution.id else execution._replace(id=holder)
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewExecution:
+        options = self._options
+        if options.dedupe_key is None and options.dedupe_while == "live":
+            raise InvalidValue("dedupe_while='live' does nothing alone. Give a dedupe_key too.")
+        return NewExecution(
+            starts.new_id(),
+            self.name,
+            options.queue,
+            options.priority,
+            self._encode(args, kwargs),
+            options.delay,
+            options.tags,
+            detached=options.detached,
+        )
+
+    def _prepare_many(self, arguments: Iterable[tuple[Any, ...]], call: str) -> list[NewExecution]:
+        if self._options.dedupe_key is not None:
+            raise UsageError(
+                f"{call} cannot take dedupe_key={self._options.dedupe_key!r}: all but one would "
+                "be duplicates. Start them one by one, each with its own key."
+            )
+        executions = []
+        for args in arguments:
+            if not isinstance(args, tuple | list):
+                raise InvalidArguments(
+                    f"{call} takes a tuple of arguments per execution, not {show(args)}. "
+                    f"For one argument write ({show(args)},)."
+                )
+            executions.append(self._prepare(tuple(args), {}))
+        return executions
+
+    def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        try:
+            self._signature.bind(None, *args, **kwargs)
+        except TypeError as error:
+            raise InvalidArguments(
+                f"The arguments do not fit {self.name}{self._signature}: {error}. "
+                "Pass everything but ctx."
+            ) from None
+        return encode_arguments(args, kwargs)
+
+
+class _Decorator(Protocol):
+    def __call__(self, func: "Callable[Concatenate[Context, P], R]", /) -> Task[P, R]: ...
+
+
+_DEFAULT_RETRY = Retry()
+
+
+@overload
+def task(func: "Callable[Concatenate[Context, P], R]", /) -> Task[P, R]: ...
+@overload
+def task(
+    *, name: str | None = ..., queue: str = ..., priority: int = ..., retry: Retry = ...
+) -> _Decorator: ...
+def task(
+    func: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    queue: str = "default",
+    priority: int = 0,
+    retry: Retry = _DEFAULT_RETRY,
+) -> Any:
+    """Turn `f(ctx, ...)` into a durable task."""
+    options = Options().changed(queue=queue, priority=priority)
+    check_retry(retry)
+
+    def decorate(func: Callable[..., Any]) -> Task[..., Any]:
+        _check_body(func)
+        path = f"{func.__module__}.{func.__qualname__}"
+        made = Task(func, check_name(path if name is None else name, "name"), retry, options)
+        inner = inspect.unwrap(func)
+        line = inner.__code__.co_firstlineno if hasattr(inner, "__code__") else 0
+        registry.register(made, line, getattr(inner, "__globals__", {}).get("__spec__"))
+        return made
+
+    return decorate if func is None else decorate(func)
+
+
+def check_retry(retry: object) -> None:
+    if not isinstance(retry, Retry):
+        raise InvalidValue(f"retry={show(retry)} is not a policy. Write it like Retry(attempts=3).")
+
+
+def _check_body(func: Any) -> None:
+    if not callable(func) or not hasattr(func, "__qualname__") or inspect.isclass(func):
+        raise UsageError(
+            f"@task takes a function, not {show(func)}. Give options by keyword: @task(name=...)."
+        )
+    layers = (func, inspect.unwrap(func))
+    if any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in layers):
+        raise UsageError(
+            f"The task {func.__qualname__} is async. Write the body with a plain def, and pass "
+            "async functions to ctx.step(key, fn), which awaits them."
+        )
+    if any(inspect.isgeneratorfunction(f) for f in layers):
+        raise UsageError(
+            f"The task {func.__qualname__} is a generator. Write the body without yield: ctx "
+            "calls suspend it by themselves, and it returns its result."
+        )
+    try:
+        inspect.signature(func).bind_partial(None)
+    except TypeError:
+        raise UsageError(
+            f"The task {func.__qualname__} has no parameter for its context. "
+            f"Write it as def {func.__name__}(ctx, ...)."
+        ) from None

@@ -1,0 +1,84 @@
+"""The `ctx` calls that run other code, and that `ctx.using()` can give options."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, overload
+
+from durable_tasks.client.options import check_flag
+from durable_tasks.client.task import Task, check_retry
+from durable_tasks.exceptions import InvalidValue
+from durable_tasks.replay import children, steps
+from durable_tasks.replay.handles import ChildHandle
+from durable_tasks.replay.journal import Journal
+from durable_tasks.values.durations import Duration, to_timedelta
+from durable_tasks.values.retry import Retry
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Caller:
+    __slots__ = ("_detached", "_journal", "_policy")
+
+    def __init__(self, journal: Journal, policy: steps.Policy, detached: bool = False) -> None:
+        self._journal = journal
+        self._policy = policy
+        self._detached = detached
+
+    def using(
+        self,
+        *,
+        retry: Retry | None = None,
+        atomic: bool | None = None,
+        timeout: Duration | None = None,
+        detached: bool | None = None,
+    ) -> "Caller":
+        """Options for the call that follows: `detached` for a child, the others for a step."""
+        policy = self._policy
+        if retry is not None:
+            check_retry(retry)
+            policy = policy._replace(retry=retry)
+        if atomic is not None:
+            policy = policy._replace(atomic=check_flag(atomic, "atomic"))
+        if timeout is not None:
+            policy = policy._replace(timeout=to_timedelta(timeout, "timeout"))
+            if not policy.timeout:
+                raise InvalidValue(f"timeout={timeout!r} is zero. Leave it out for no limit.")
+        detached = self._detached if detached is None else check_flag(detached, "detached")
+        return Caller(self._journal, policy, detached)
+
+    @overload
+    def step(
+        self, key: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    def step(self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    def step(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run `fn` and store its result, or return the stored one. Raises `StepFailed`."""
+        return steps.step(self._journal, key, steps.Call(fn, args, kwargs), self._policy)
+
+    def start(
+        self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> ChildHandle[R]:
+        """Start a child, exactly once."""
+        return children.start(self._journal, key, self._child(task, "ctx.start()"), args, kwargs)
+
+    def invoke(self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Start a child and wait for its result. Raises `ChildFailed`."""
+        return self.start(key, task, *args, **kwargs).result()
+
+    def map(
+        self, key: str, task: Task[[T], R], items: Iterable[T], /, *, concurrency: int | None = None
+    ) -> list[R]:
+        """Run a child per item, wait for all, and return their results in the items' order."""
+        child = self._child(task, "ctx.map()")
+        return children.map_over(self._journal, key, child, items, concurrency)
+
+    def _child(self, task: object, call: str) -> Task[..., Any]:
+        checked = children.check_task(task, call)
+        if self._policy.atomic or self._policy.timeout:
+            raise InvalidValue(
+                f"atomic= and timeout= are options of steps, not of {call}. To limit the wait "
+                "for a child, use ctx.start(...).result(timeout=...)."
+            )
+        return checked.using(detached=True) if self._detached else checked

@@ -1,0 +1,54 @@
+"""What a step's function can know about itself."""
+
+import json
+from contextvars import ContextVar
+from typing import Any
+from uuid import uuid5
+
+from durable_tasks.exceptions import UsageError
+from durable_tasks.replay.journal import Journal
+from durable_tasks.storage.rows import Address
+from durable_tasks.storage.writes import Report
+from durable_tasks.values.codec import encode
+
+current: "ContextVar[StepInfo | None]" = ContextVar("durable_tasks.step", default=None)
+
+
+class StepInfo:
+    """The attempt of a step that is running now."""
+
+    __slots__ = ("_address", "_journal", "attempt", "key")
+
+    def __init__(self, journal: Journal, address: Address, attempt: int) -> None:
+        self._journal = journal
+        self._address = address
+        self.key = address.key
+        self.attempt = attempt
+
+    def __repr__(self) -> str:
+        return f"<StepInfo {self.key!r}, attempt {self.attempt}>"
+
+    @property
+    def idempotency_key(self) -> str:
+        """For outside APIs: the same on every attempt of this step, and unlike any other's."""
+        # Outside systems remember this value, so its recipe must never change.
+        claim = self._journal.claim
+        place = json.dumps([claim.continuation, self.key, self._address.occurrence])
+        return str(uuid5(claim.execution_id, place))
+
+    def report(self, /, **fields: Any) -> None:
+        """Merge these fields into the execution's progress."""
+        self._journal.host.write(Report(self._journal.claim, encode_report(fields), None))
+
+
+def encode_report(fields: dict[str, Any]) -> dict[str, str]:
+    return {name: encode(value, name) for name, value in fields.items()}
+
+
+def current_step() -> StepInfo:
+    step = current.get()
+    if step is None:
+        raise UsageError(
+            "current_step() was called outside a step. Call it in a function that ctx.step() runs."
+        )
+    return step

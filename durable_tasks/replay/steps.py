@@ -1,0 +1,187 @@
+"""Running a step's function, at least once and never again after its outcome is stored."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from asgiref.sync import async_to_sync
+
+from durable_tasks.client import scope
+from durable_tasks.exceptions import (
+    InvalidArguments,
+    StepFailed,
+    StepTimeout,
+    Suspended,
+    UsageError,
+)
+from durable_tasks.parsing import show
+from durable_tasks.replay import step_info
+from durable_tasks.replay.journal import Journal
+from durable_tasks.states import Kind, Outcome
+from durable_tasks.storage.rows import Address, Record
+from durable_tasks.storage.writes import Answer, BackOff, HandBack, Save
+from durable_tasks.values.codec import decode, encode, fingerprint
+from durable_tasks.values.durations import humanize
+from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.retry import Retry
+
+
+class Policy(NamedTuple):
+    retry: Retry
+    atomic: bool = False
+    timeout: timedelta | None = None
+
+
+class Call(NamedTuple):
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def step(journal: Journal, key: str, call: Call, policy: Policy) -> Any:
+    journal.check("ctx.step()")
+    if not callable(call.fn):
+        raise UsageError(
+            f"ctx.step({key!r}, ...) got {show(call.fn)}, not a function. "
+            "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
+        )
+    address = journal.next_address(key)
+    record = journal.recall(address, Kind.STEP)
+    digest = fingerprint(call.args, call.kwargs)
+    if record is None or record.status == Outcome.OPEN:
+        journal.confirm()
+        journal.begin(address, Kind.STEP)
+        number = record.attempts + 1 if record else 1
+        record = _Attempt(journal, address, call, policy, number, digest).make()
+    elif record.fingerprint != digest:
+        journal.host.arguments_changed(journal.claim, address, record)
+
+    if record.result is not None:
+        # Decoded on the first run too, so that it gets exactly what a replay will.
+        return decode(record.result)
+    error = ErrorInfo.loads(record.error or "")
+    failure = StepFailed(address.key, error.type, error.message, error.lineage)
+    failure._record_id = record.id
+    if error.traceback:
+        failure.add_note(f"The step's last attempt:\n{error.traceback}")
+    raise failure
+
+
+class _Attempt:
+    def __init__(
+        self,
+        journal: Journal,
+        address: Address,
+        call: Call,
+        policy: Policy,
+        number: int,
+        digest: str,
+    ) -> None:
+        self.journal = journal
+        self.address = address
+        self.call = call
+        self.policy = policy
+        self.number = number
+        self.digest = digest
+        self.started = time.monotonic()
+
+    def make(self) -> Record:
+        """Returns the step's final record, or ends the run to try again later."""
+        journal, host = self.journal, self.journal.host
+        answer: Answer
+        try:
+            answer = host.write_with(self._run) if self.policy.atomic else host.write(self._run())
+        except Suspended:
+            journal.stop()
+        except BaseException as error:
+            if host.owns(error):
+                raise
+            if host.lost_database(error):
+                journal.release(HandBack(journal.claim, crashed=True))
+            if isinstance(error, TypeError):
+                self._check_arguments()
+            back_off = self._failure(error)
+            assert back_off.step
+            if back_off.step.status is Outcome.OPEN:
+                journal.release(back_off)
+            answer = host.write(back_off.step)
+        return journal.accept(answer, self.address, Kind.STEP)
+
+    def _run(self) -> Save:
+        journal, policy = self.journal, self.policy
+        info = step_info.StepInfo(journal, self.address, self.number)
+        limit = (
+            journal.host.time_limit(
+                policy.timeout, lambda: self._failure(self._too_late()), atomic=policy.atomic
+            )
+            if policy.timeout
+            else nullcontext()
+        )
+        journal.running_step = info.key
+        tokens = step_info.current.set(info), scope.in_body.set(False)
+        try:
+            with limit:
+                value = journal.host.call_step(info, self._call, self.call.args, self.call.kwargs)
+        finally:
+            journal.running_step = None
+            step_info.current.reset(tokens[0])
+            scope.in_body.reset(tokens[1])
+        return self._save(Outcome.SUCCEEDED, result=encode(value, "result"))
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        value = self.call.fn(*args, **kwargs)
+        # Through asgiref, so that the ORM calls of an async step come back to this thread.
+        return async_to_sync(self._await)(value) if isinstance(value, Awaitable) else value
+
+    async def _await(self, awaitable: Awaitable[Any]) -> Any:
+        timeout = self.policy.timeout
+        try:
+            async with asyncio.timeout(timeout.total_seconds() if timeout else None) as limit:
+                return await awaitable
+        except TimeoutError as error:
+            if limit.expired():
+                raise self._too_late() from error
+            raise
+
+    def _too_late(self) -> StepTimeout:
+        assert self.policy.timeout
+        return too_late(self.policy.timeout)
+
+    def _failure(self, error: BaseException) -> BackOff:
+        """The failed attempt. Out of attempts, its record is final and there is no delay."""
+        delay = self.policy.retry.delay_after(self.number, error)
+        outcome = Outcome.FAILED if delay is None else Outcome.OPEN
+        save = self._save(outcome, error=ErrorInfo.of(error).dumps())
+        save.deadline = delay
+        shielded = self.journal.shields > 0
+        return BackOff(self.journal.claim, delay or timedelta(0), save, shielded=shielded)
+
+    def _save(self, outcome: Outcome, result: str | None = None, error: str | None = None) -> Save:
+        elapsed = time.monotonic() - self.started
+        claim, address = self.journal.claim, self.address
+        return Save(
+            claim, address, Kind.STEP, outcome, result, error, self.number, self.digest, elapsed
+        )
+
+    def _check_arguments(self) -> None:
+        """Only after a TypeError, since reading a signature costs more than a small step."""
+        fn, args, kwargs = self.call
+        try:
+            signature = inspect.signature(fn, follow_wrapped=False)
+        except (TypeError, ValueError):
+            return
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            name = getattr(fn, "__qualname__", "its function")
+            raise InvalidArguments(
+                f"The arguments of step {self.address.key!r} do not fit {name}{signature}: {error}."
+            ) from None
+
+
+def too_late(limit: timedelta) -> StepTimeout:
+    return StepTimeout(f"the attempt took longer than its timeout of {humanize(limit)}")
