@@ -1,0 +1,83 @@
+"""Keeps the pool supplied with claims."""
+
+import time
+from collections.abc import Callable
+
+from durable_tasks import conf
+from durable_tasks.storage import claims, workers
+from durable_tasks.worker.pool import STALE_AFTER, Pool
+from durable_tasks.worker.service import Presence, Service
+
+_BURST_POLL = 0.02
+
+
+class Claimer(Service):
+    def __init__(
+        self,
+        presence: Presence,
+        scope: claims.Scope,
+        pool: Pool,
+        on_nothing_left: Callable[[], None] | None,
+    ) -> None:
+        super().__init__("claimer", presence)
+        self._scope = scope
+        self._pool = pool
+        self._on_nothing_left = on_nothing_left
+        self._poll = conf.get().poll_interval.total_seconds()
+        self._lease = conf.get().lease.total_seconds()
+        if on_nothing_left:
+            self._poll = min(self._poll, _BURST_POLL)
+        # Set while there is probably work and only room is lacking.
+        self._wants_room = False
+        self._next_audit = time.monotonic() + self._lease
+        self._emptying_until = 0.0
+        self._no_emptying_before = 0.0
+        pool.on_room = self._on_room
+
+    def tick(self) -> float:
+        pool = self._pool
+        if self.presence.stopping.is_set():
+            return self._poll
+        if self.failing_since or time.monotonic() > self._next_audit:
+            self._audit()
+        if pool.is_stalled():
+            pool.hand_back_waiting()
+
+        self._wants_room = True
+        emptying = time.monotonic() < self._emptying_until
+        limit = 0 if pool.holds_suspect or (emptying and not pool.idle) else pool.room()
+        if not limit:
+            return min(self._poll, STALE_AFTER / 2)
+        self._wants_room = False
+
+        found = claims.claim(self.presence.id, self._scope, limit, suspect=emptying)
+        pool.submit(found.claims)
+        self._plan_for_suspects(found.suspect_ready, was_emptying=emptying)
+        if emptying or len(found.claims) == limit or time.monotonic() < self._emptying_until:
+            return 0
+        if self._on_nothing_left and pool.idle and not self._work_left():
+            self._on_nothing_left()
+        return min(self._poll, STALE_AFTER) if pool.waiting else self._poll
+
+    def _on_room(self) -> None:
+        if self._wants_room and self._pool.room():
+            self.poke()
+
+    def _work_left(self) -> bool:
+        return claims.work_left(self.presence.id, self._scope)
+
+    def _plan_for_suspects(self, suspect_ready: bool, *, was_emptying: bool) -> None:
+        """A suspect needs an empty process. Long steps must not stop all other work for that."""
+        now = time.monotonic()
+        if was_emptying:
+            # Ordinary work gets a turn between two suspects.
+            self._emptying_until = self._no_emptying_before = 0
+        elif suspect_ready and (now > self._no_emptying_before or self._pool.idle):
+            self._emptying_until = now + self._lease
+            self._no_emptying_before = now + 5 * self._lease
+
+    def _audit(self) -> None:
+        """On this thread, so that no claim can be on its way to the pool meanwhile."""
+        held = {(claim.execution_id, claim.token) for claim in self._pool.held.copy()}
+        workers.release_strays(self.presence.id, held)
+        self._next_audit = time.monotonic() + self._lease

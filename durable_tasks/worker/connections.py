@@ -1,0 +1,83 @@
+"""Looking after the database connections of a worker's threads."""
+
+import os
+import select
+import socket
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from psycopg.pq import TransactionStatus
+
+from durable_tasks import conf
+
+
+def dedicate(timeout: float) -> BaseDatabaseWrapper:
+    """Give this thread a connection for the engine alone, outside any pool of the project's."""
+    alias = conf.get().database
+    settings: dict[str, Any] = dict(connections.settings[alias])
+    options = {
+        "connect_timeout": max(int(timeout), 2),
+        # After a failover, pass over a listed host that no longer takes writes.
+        "target_session_attrs": "read-write",
+        **settings["OPTIONS"],
+    }
+    options.pop("pool", None)
+    settings.update(OPTIONS=options, AUTOCOMMIT=True, CONN_HEALTH_CHECKS=False)
+    wrapper = connections[alias] = type(connections[alias])(settings, alias)
+    return wrapper
+
+
+def cut(wrapper: BaseDatabaseWrapper) -> None:
+    """Break another thread's connection, so that a call which hangs on it fails."""
+    raw = wrapper.connection
+    with suppress(OSError, psycopg.Error):
+        if isinstance(raw, psycopg.Connection):
+            with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+                duplicate.shutdown(socket.SHUT_RDWR)
+
+
+def discard(wrapper: BaseDatabaseWrapper) -> None:
+    """Close this thread's connection, whatever state it was left in."""
+    wrapper.in_atomic_block = wrapper.needs_rollback = False
+    wrapper.atomic_blocks.clear()
+    wrapper.savepoint_ids.clear()
+    with suppress(Exception):
+        wrapper.close()
+
+
+def left_in_transaction(wrapper: BaseDatabaseWrapper) -> bool:
+    raw = wrapper.connection
+    if isinstance(raw, psycopg.Connection):
+        busy = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+        return wrapper.in_atomic_block or raw.pgconn.transaction_status in busy
+    return wrapper.in_atomic_block
+
+
+def is_broken(wrapper: BaseDatabaseWrapper) -> bool:
+    """Whether an open connection is dead. No round trip, unless there is reason to doubt it."""
+    raw = wrapper.connection
+    if raw is None:
+        return False
+    doubtful = wrapper.errors_occurred
+    if isinstance(raw, psycopg.Connection):
+        if raw.closed:
+            return True
+        # A server says nothing on an idle connection, except goodbye.
+        poll = select.poll()
+        poll.register(raw.fileno(), select.POLLIN)
+        doubtful = doubtful or bool(poll.poll(0))
+    wrapper.errors_occurred = False
+    return doubtful and not wrapper.is_usable()
+
+
+def tidy(wrapper: BaseDatabaseWrapper) -> None:
+    """After a run: keep the connection for the next, unless it is spoilt or a pool's."""
+    if wrapper.connection is not None:
+        settings = wrapper.settings_dict
+        changed = wrapper.autocommit != settings["AUTOCOMMIT"]
+        if changed or left_in_transaction(wrapper) or settings["OPTIONS"].get("pool"):
+            discard(wrapper)
+        wrapper.queries_log.clear()

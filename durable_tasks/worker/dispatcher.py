@@ -1,0 +1,33 @@
+"""Delivers events, performs look-backs and fires timers."""
+
+from durable_tasks import conf
+from durable_tasks.storage import dispatch, look_backs, timers
+from durable_tasks.worker.service import Presence, Service
+
+# When work is due that this worker could not do, because another is at it.
+_RETRY_SOON = 0.02
+
+
+class Dispatcher(Service):
+    def __init__(self, presence: Presence) -> None:
+        super().__init__("dispatcher", presence)
+        self._poll = conf.get().poll_interval.total_seconds()
+        self._pause = _RETRY_SOON
+
+    def tick(self) -> float:
+        agenda = timers.agenda()
+        if not agenda.has_work:
+            self._pause = _RETRY_SOON
+            if agenda.next_timer is None:
+                return self._poll
+            return min((agenda.next_timer - agenda.now).total_seconds(), self._poll)
+        done = [
+            agenda.has_look_backs and look_backs.look_back(),
+            agenda.has_events and dispatch.dispatch(),
+            agenda.has_due_timers and timers.fire(),
+        ]
+        if any(done):
+            self._pause = _RETRY_SOON
+            return 0
+        self._pause = min(self._pause * 1.5, self._poll)
+        return self._pause

@@ -1,0 +1,33 @@
+"""Passes other processes' hints on."""
+
+import time
+from collections.abc import Callable
+
+from durable_tasks.storage import db, hints
+from durable_tasks.storage.hints import Hint
+from durable_tasks.worker.service import Presence, Service
+
+_SLICE = 0.25
+
+
+class Listener(Service):
+    def __init__(self, presence: Presence, receive: Callable[[Hint, float], None]) -> None:
+        super().__init__("listener", presence)
+        self._receive = receive
+        self._renew_at = 0.0
+
+    def tick(self) -> float:
+        wrapper = db.connection()
+        fresh = wrapper.connection is None
+        # Repeating it is how a connection that died without a word is noticed.
+        if fresh or time.monotonic() > self._renew_at:
+            hints.listen()
+            self._renew_at = time.monotonic() + self.patience
+        if fresh:
+            for missed in Hint:
+                self._receive(missed, 0)
+        for notification in wrapper.connection.notifies(timeout=_SLICE):
+            if hint := hints.from_notification(notification.payload):
+                # The sender keeps quiet about whatever it commits in the next moment.
+                self._receive(hint, hints.QUIET_PERIOD)
+        return 0

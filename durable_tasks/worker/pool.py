@@ -1,0 +1,157 @@
+"""The task threads, and the claims that wait for one."""
+
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from durable_tasks.replay.run import run
+from durable_tasks.storage.claims import SUSPECT_AFTER
+from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.writes import Answer, HandBack, Release, Write
+from durable_tasks.worker import connections, outcome_log
+from durable_tasks.worker.service import Presence
+from durable_tasks.worker.thread_host import ThreadHost
+from durable_tasks.worker.writer import Writer
+
+logger = logging.getLogger("durable_tasks")
+
+# While runs are short, claim this many seconds' worth beyond the free threads.
+_AHEAD_SECONDS = 0.05
+_MAX_AHEAD = 500
+# A claim that has waited this long for a thread goes back, for another worker to take.
+STALE_AFTER = 0.5
+_CLOSE_IDLE_CONNECTIONS_AFTER = 60
+
+
+class Pool:
+    def __init__(self, presence: Presence, size: int) -> None:
+        self.writer = Writer(presence, self._on_answer)
+        self.on_room: Callable[[], None] = lambda: None
+        # Claimed, and not yet given up as far as the database has confirmed.
+        self.held: set[Claim] = set()
+        self._presence = presence
+        self._size = size
+        self._queue: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
+        self._running: dict[ThreadHost, Claim] = {}
+        self._last_pickup = 0.0
+        self._mean_run = 1.0
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        for _ in range(self._size):
+            self._add_thread()
+
+    def stop(self) -> None:
+        for _ in range(self._size):
+            self._queue.put(None)
+
+    def join(self, timeout: float) -> bool:
+        """Wait for the threads to end. False if one is still in a step."""
+        deadline = time.monotonic() + timeout
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in self._threads)
+
+    @property
+    def idle(self) -> bool:
+        return not self.held and not self._running
+
+    @property
+    def holds_suspect(self) -> bool:
+        return len(self.held) == 1 and any(c.crashes >= SUSPECT_AFTER for c in self.held.copy())
+
+    @property
+    def waiting(self) -> int:
+        return self._queue.qsize()
+
+    def room(self) -> int:
+        """How many claims to take now. None until half of those taken ahead have started."""
+        ahead = min(int(self._size * _AHEAD_SECONDS / self._mean_run), _MAX_AHEAD)
+        # The second bound holds claims back while the writer is behind.
+        if self.waiting > ahead // 2 or len(self.held) > self._size + 2 * _MAX_AHEAD:
+            return 0
+        return max(self._size + ahead - len(self._running) - self.waiting, 0)
+
+    def submit(self, claims: Sequence[Claim]) -> None:
+        if not self.waiting:
+            self._last_pickup = time.monotonic()
+        self.held.update(claims)
+        for claim in claims:
+            self._queue.put(claim)
+
+    def hand_back_waiting(self) -> None:
+        """Give up the claims that no thread has started."""
+        self._mean_run = 1.0
+        try:
+            while claim := self._queue.get_nowait():
+                self.writer.post(HandBack(claim, started=False))
+            self._queue.put(None)
+        except queue.Empty:
+            pass
+
+    def is_stalled(self) -> bool:
+        """Whether claims are waiting and no thread has come for one in a while."""
+        return self.waiting > 0 and time.monotonic() - self._last_pickup > STALE_AFTER
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name="durable-task", daemon=True)
+        self._threads = [*(t for t in self._threads if t.is_alive()), thread]
+        thread.start()
+
+    def _work(self) -> None:
+        host = ThreadHost(self._presence, self.writer, self._replace)
+        while not host.abandoned:
+            try:
+                claim = self._queue.get(timeout=_CLOSE_IDLE_CONNECTIONS_AFTER)
+            except queue.Empty:
+                self._close_connections(host)
+                continue
+            if claim is None:
+                break
+            self._run(claim, host)
+        self._close_connections(host)
+
+    def _run(self, claim: Claim, host: ThreadHost) -> None:
+        began = time.monotonic()
+        # One that found a free thread at once is not stale, however long its history took to load.
+        stale = began - claim.confirmed_at > STALE_AFTER and self.waiting > self._size
+        self._last_pickup = began
+        if stale or self._presence.stopping.is_set():
+            self.writer.post(HandBack(claim, started=False))
+            return
+        self._running[host] = claim
+        host.released = False
+        try:
+            host.drop_broken_connections()
+            run(claim, host)
+            for wrapper in host.connections:
+                connections.tidy(wrapper)
+        except BaseException:
+            logger.exception("%s %s: the run broke off.", claim.task_name, claim.execution_id)
+            if not host.released:
+                host.release(HandBack(claim, crashed=True))
+        if not host.released:
+            self.held.discard(claim)
+        self._running.pop(host, None)
+        # Quick to believe that runs are short: if they are not, the claims only go back.
+        took = max(time.monotonic() - began, 1e-6)
+        self._mean_run += (took - self._mean_run) / (2 if took < self._mean_run else 8)
+        self.on_room()
+
+    def _replace(self, host: ThreadHost) -> None:
+        self._running.pop(host, None)
+        self._add_thread()
+        self.on_room()
+
+    def _on_answer(self, write: Write, answer: Answer) -> None:
+        if isinstance(write, Release):
+            self.held.discard(write.claim)
+            self.on_room()
+        outcome_log.log(write, answer)
+
+    @staticmethod
+    def _close_connections(host: ThreadHost) -> None:
+        for wrapper in host.connections:
+            connections.discard(wrapper)

@@ -1,0 +1,121 @@
+"""A thread with one job and one connection, which outlives any failure of the database."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from durable_tasks.storage import db
+from durable_tasks.worker import connections
+
+logger = logging.getLogger("durable_tasks")
+
+_MAX_BACK_OFF = 2.0
+
+
+@dataclass
+class Presence:
+    """What all of a worker's threads know of it."""
+
+    # Changes when the worker finds itself reaped and registers anew.
+    id: UUID
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+class Service(threading.Thread):
+    def __init__(self, name: str, presence: Presence) -> None:
+        super().__init__(name=f"durable-{name}", daemon=True)
+        self.job = name
+        self.presence = presence
+        # How long the database may say nothing before the connection is taken for dead.
+        self.patience = db.patience_ms() / 1000
+        self.failing_since: float | None = None
+        self._poked = threading.Event()
+        self._look_again_at = 0.0
+        self._done = threading.Event()
+        self._failures = 0
+        self._cuts = 0
+        self._waiting_since: float | None = None
+        self._connection: BaseDatabaseWrapper | None = None
+
+    def tick(self) -> float | None:
+        """Do a piece of the job. Returns how long to rest unless poked; None means until then."""
+        raise NotImplementedError
+
+    def poke(self, again_after: float = 0) -> None:
+        if again_after:
+            self._look_again_at = time.monotonic() + again_after
+        if not self._poked.is_set():
+            self._poked.set()
+
+    def stop(self) -> None:
+        self._done.set()
+        self._poked.set()
+
+    def cut_if_hanging(self) -> None:
+        """Called from outside, since a connection can go silent without ever being closed."""
+        since, wrapper = self._waiting_since, self._connection
+        # Doubling lets through a statement that really takes this long.
+        if wrapper and since and time.monotonic() - since > self.patience * 2**self._cuts:
+            self._cuts += 1
+            self._waiting_since = time.monotonic()
+            self.failing_since = self.failing_since or since
+            connections.cut(wrapper)
+
+    def run(self) -> None:
+        wrapper = self._connection = connections.dedicate(self.patience)
+        with wrapper.execute_wrapper(self._note_statement):
+            while not self._done.is_set():
+                self._poked.clear()
+                began = time.monotonic()
+                rest = self._try_tick(wrapper)
+                if self._look_again_at > began:
+                    again = max(self._look_again_at - time.monotonic(), 0)
+                    rest = again if rest is None else min(rest, again)
+                if rest != 0 and not self._done.is_set():
+                    self._poked.wait(rest)
+        connections.discard(wrapper)
+
+    def _try_tick(self, wrapper: BaseDatabaseWrapper) -> float | None:
+        db.act_for(self.presence.id)
+        self._waiting_since = time.monotonic()
+        try:
+            rest = self.tick()
+        except Exception as error:
+            self._waiting_since = None
+            self._note_failure(error)
+            connections.discard(wrapper)
+            self._done.wait(min(0.02 * 2 ** min(self._failures, 10), _MAX_BACK_OFF) * _jitter())
+            return 0
+        finally:
+            self._waiting_since = None
+            wrapper.queries_log.clear()
+        if self._failures:
+            logger.info("The %s is working again.", self.job)
+        self._failures, self._cuts, self.failing_since = 0, 0, None
+        return rest
+
+    def _note_statement(self, execute: Callable[..., Any], *statement: Any) -> Any:
+        self._waiting_since = time.monotonic()
+        return execute(*statement)
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failures += 1
+        self.failing_since = self.failing_since or time.monotonic()
+        # Ever more rarely, so that a long outage does not flood the log.
+        if self._failures.bit_count() == 1:
+            if db.is_transient(error):
+                reason = " ".join(str(error).split())
+                logger.warning("The %s will try the database again: %s", self.job, reason)
+            else:
+                logger.error("The %s failed, and will try again.", self.job, exc_info=error)
+
+
+def _jitter() -> float:
+    return random.uniform(0.5, 1)

@@ -1,0 +1,115 @@
+"""What a run gets from the task thread that it runs on."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from django.db import Error as DatabaseError
+from django.db import connections as django_connections
+
+from durable_tasks.exceptions import Suspended, UsageError
+from durable_tasks.replay.host import Host
+from durable_tasks.replay.step_info import StepInfo
+from durable_tasks.storage import db
+from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.writes import Answer, Release, Save, Write
+from durable_tasks.worker import connections
+from durable_tasks.worker.service import Presence
+from durable_tasks.worker.writer import Writer
+
+_READ_ONLY = "25006"
+
+
+class ThreadHost(Host):
+    """Made on its thread, and kept between runs."""
+
+    def __init__(
+        self, presence: Presence, writer: Writer, on_abandoned: Callable[["ThreadHost"], None]
+    ) -> None:
+        self.connections = [django_connections[alias] for alias in django_connections]
+        self.released = False
+        # Stuck in a step past its timeout. Another thread has taken this one's place.
+        self.abandoned = False
+        self._presence = presence
+        self._writer = writer
+        self._on_abandoned = on_abandoned
+        self._engine_connection = db.connection()
+
+    def write(self, write: Write) -> Answer:
+        return self._writer.write(write)
+
+    def release(self, release: Release) -> None:
+        self.released = True
+        self._writer.post(release)
+
+    def write_with(self, work: Callable[[], Save]) -> Answer:
+        self.drop_broken_connections()
+        db.act_for(self._presence.id)
+        return super().write_with(work)
+
+    def wants_back(self, claim: Claim) -> bool:
+        return self._presence.stopping.is_set()
+
+    def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        outside = [wrapper for wrapper in self.connections if not wrapper.in_atomic_block]
+        self.drop_broken_connections()
+        try:
+            value = fn(*args, **kwargs)
+        finally:
+            left_open = [wrapper for wrapper in outside if connections.left_in_transaction(wrapper)]
+            for wrapper in left_open:
+                connections.discard(wrapper)
+        if left_open:
+            raise UsageError(
+                f"The step {step.key!r} left a transaction open on {left_open[0].alias!r}, which "
+                "was rolled back. Commit before returning, or use `with transaction.atomic():`."
+            )
+        return value
+
+    @contextmanager
+    def time_limit(
+        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool
+    ) -> Iterator[None]:
+        # A thread cannot be interrupted, so the late attempt is failed from outside and left.
+        decided = threading.Lock()
+
+        def abandon() -> None:
+            if decided.acquire(blocking=False):
+                self.abandoned = True
+                if atomic:
+                    # Its locks would hold up the next attempt.
+                    connections.cut(self._engine_connection)
+                self.release(overdue())
+                self._on_abandoned(self)
+
+        if atomic:
+            milliseconds = min(int(limit.total_seconds() * 1000) + 1000, 2**31 - 1)
+            db.limit_statements(milliseconds)
+        timer = threading.Timer(min(limit.total_seconds(), threading.TIMEOUT_MAX), abandon)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if not decided.acquire(blocking=False):
+                timer.join()
+                raise Suspended
+
+    def lost_database(self, error: BaseException) -> bool:
+        if not isinstance(error, DatabaseError):
+            return False
+        wrapper = self._engine_connection
+        read_only = getattr(error.__cause__, "sqlstate", None) == _READ_ONLY
+        if read_only and wrapper.connection is not None and db.is_standby():
+            connections.discard(wrapper)
+            return True
+        # Django closes a connection that it could not roll back, and may have opened another.
+        return db.is_disconnect(error)
+
+    def drop_broken_connections(self) -> None:
+        for wrapper in self.connections:
+            if not wrapper.in_atomic_block and connections.is_broken(wrapper):
+                connections.discard(wrapper)
