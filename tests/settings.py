@@ -14,6 +14,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "durable_tasks",
+    "tests.app",
 ]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -45,3 +46,5 @@ DATABASES["default"]["TEST"] = {"NAME": f"test_durable_{os.getpid()}"}
 
 # How a test configures the worker processes that it starts.
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))
+if "TEST_DATABASE" in os.environ:
+    DATABASES["default"].update(json.loads(os.environ["TEST_DATABASE"]))

@@ -1,0 +1,43 @@
+import pytest
+
+from tests.support.processes import WorkerProcess
+from tests.support.threads import OtherConnection
+
+
+@pytest.fixture
+def start_worker(request, transactional_db, tmp_path):
+    """Starts worker processes that know the module-level tasks of the test's module.
+
+    Upper-case keywords go into DURABLE_TASKS.
+    """
+    started = []
+
+    def start(*flags, imports=None, settings=None, database=None, **durable_tasks):
+        process = WorkerProcess(
+            flags,
+            tmp_path / f"worker-{len(started)}.log",
+            [request.module.__name__] if imports is None else imports,
+            {"DURABLE_TASKS": durable_tasks, **(settings or {})},
+            database or {},
+        )
+        started.append(process)
+        return process
+
+    yield start
+    for process in started:
+        process.destroy()
+        print(process.log[-5000:])
+
+
+@pytest.fixture
+def connect(transactional_db):
+    """Opens further connections, each on its own thread."""
+    opened = []
+
+    def open_one():
+        opened.append(OtherConnection())
+        return opened[-1]
+
+    yield open_one
+    for other in opened:
+        other.close()

@@ -1,0 +1,33 @@
+"""Waiting for a condition, which is how tests order things without sleeping for luck."""
+
+import time
+
+from django.db import connection
+
+
+def until(condition, timeout=60):
+    """Poll until the condition is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not true after {timeout} s: {condition}"
+        time.sleep(0.01)
+    return value
+
+
+def until_status(handle, status):
+    until(lambda: handle.status() == status)
+
+
+def until_blocked(count=1):
+    """Until that many connections to the test database are waiting for a lock."""
+
+    def blocked():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_stat_clear_snapshot()")
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            )
+            return cursor.fetchone()[0] >= count
+
+    until(blocked)
