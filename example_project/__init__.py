@@ -1,0 +1,1 @@
+"""A small site built on durable_tasks. Each app in it is one self-contained example."""

@@ -1,0 +1,32 @@
+from datetime import timedelta
+from uuid import uuid4
+
+from durable_tasks import emit
+from example_project.expenses.events import QuestionAsked
+from example_project.expenses.models import Expense
+from example_project.expenses.workflows import request_approval
+from example_project.timeline import timeline_of
+
+
+def test_timeline_tells_the_story_in_order(run_worker):
+    expense = Expense.objects.create(description="Taxi", amount=20, answer_within=timedelta(days=1))
+    handle = request_approval.start(expense.pk)
+    run_worker()
+    assert timeline_of(handle.id).entries[-1].summary.startswith("Race open")
+
+    emit(QuestionAsked(expense_id=expense.pk, text="Where to?"))
+    run_worker()
+
+    entries = timeline_of(handle.id).entries
+    keys = ["decision", "reply", "post-card", "reply", "answer", "return-to-submitter"]
+    assert [entry.key for entry in entries] == keys
+    assert "Where to?" in entries[3].summary
+    assert entries[4].summary == "Race won by reply"
+
+
+def test_page_outlives_its_execution(admin_client):
+    expense = Expense.objects.create(
+        description="Taxi", amount=20, answer_within=timedelta(days=1), execution_id=uuid4()
+    )
+    response = admin_client.get(expense.get_absolute_url())
+    assert (response.status_code, response.context["timeline"]) == (200, None)
