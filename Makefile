@@ -1,0 +1,40 @@
+# Paths are relative, so the checkout's own path may hold spaces.
+# `exec` lets a SIGTERM sent to make reach the script that has to clean up.
+PY := .venv/bin/python
+WITH_DATABASE := exec $(PY) -m scripts.with_database
+
+.PHONY: help demo serve test lint format bench venv clean
+
+help: ## List these commands
+	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do \
+		printf '  make %-7s %s\n' "$$name" "$$text"; done
+
+demo: venv ## Play three approvals on a real worker, killing it during one
+	@exec $(PY) -m scripts.demo
+
+serve: venv ## Run the example site, its admin and a worker (PORT=8000)
+	@exec $(PY) -m scripts.serve
+
+test: venv ## Run the package's tests, then the example's (ARGS="-k race -x")
+	@exec $(PY) -m scripts.run_tests $(ARGS)
+
+lint: venv ## Check style, types, import layers and migrations
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(WITH_DATABASE) $(PY) -m mypy --config-file example_project/mypy.ini
+	$(PY) .venv/bin/lint-imports
+	$(WITH_DATABASE) $(PY) manage.py makemigrations --check --dry-run --settings example_project.settings
+
+format: venv ## Fix what ruff can fix
+	$(PY) -m ruff check --fix-only .
+	$(PY) -m ruff format .
+
+bench: venv ## Measure one worker's throughput (ARGS go to the benchmark)
+	@$(WITH_DATABASE) $(PY) -m benchmarks.throughput $(ARGS)
+
+venv: ## Create .venv, or update it if pyproject.toml changed
+	@python=$$(sh scripts/find_python.sh) && exec "$$python" -m scripts.environment
+
+clean: venv ## Delete .dev/: the fetched PostgreSQL, and the site's data and login
+	@exec $(PY) -m scripts.clean
