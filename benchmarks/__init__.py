@@ -1,0 +1,1 @@
+"""Speed and memory, measured on real worker processes. `make bench` runs them."""

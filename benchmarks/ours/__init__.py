@@ -1,0 +1,1 @@
+"""This project under the benchmarks: a Django project, its tasks and its workloads."""
