@@ -26,13 +26,13 @@ class ExpenseForm(ExpenseModelForm):
         labels = {
             "description": "What was it for?",
             "amount": "Amount ($)",
-            "answer_within": "The approver has",
+            "answer_within": "Time allowed for an answer",
             "note": "Note for the approver (optional)",
         }
         help_texts = {"answer_within": "Choose 15 seconds to watch it expire."}
         widgets = {
-            "description": forms.TextInput({"placeholder": "Train to the conference"}),
-            "amount": forms.NumberInput({"placeholder": "84.50"}),
+            "description": forms.TextInput({"placeholder": "e.g. Train to the conference"}),
+            "amount": forms.NumberInput({"placeholder": "e.g. 84.50"}),
             "answer_within": forms.Select(choices=DEADLINES),
             "note": forms.Textarea({"rows": 3}),
         }
