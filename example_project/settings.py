@@ -1,10 +1,10 @@
 """Settings come from the environment, then from `.env` beside `manage.py`."""
 
+import secrets
 from pathlib import Path
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management.utils import get_random_secret_key
 
 PROJECT_DIR = Path(__file__).resolve().parent
 
@@ -23,7 +23,8 @@ if not env.str("DATABASE_URL", default=""):
 DATABASES = {"default": env.db()}
 DEBUG = env.bool("DEBUG", default=False)
 # Without a key of your own, logins last until the site restarts.
-SECRET_KEY = env.str("SECRET_KEY", default=get_random_secret_key())
+# Hex, because django-environ takes a value that starts with "$" for the name of a variable.
+SECRET_KEY = env.str("SECRET_KEY", default=secrets.token_hex(32))
 ALLOWED_HOSTS = env.list("ALLOWED_HOSTS", default=["127.0.0.1", "localhost"])
 
 DURABLE_TASKS = {"LEASE": env.str("DURABLE_TASKS_LEASE", default="15s")}
