@@ -9,6 +9,7 @@ from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
 
 from durable_tasks import conf
+from durable_tasks.client import registry
 from durable_tasks.storage import db
 
 OLDEST_POSTGRESQL = 14
@@ -16,7 +17,11 @@ OLDEST_POSTGRESQL = 14
 
 @register()
 def check_settings(**kwargs: Any) -> list[CheckMessage]:
-    if problems := conf.problems():
+    problems = conf.problems() + [
+        f"DURABLE_TASKS['IMPORTS'] names {path!r}, which does not exist. Give a module's path."
+        for path in registry.missing_imports
+    ]
+    if problems:
         return [Error(problem, id="durable_tasks.E001") for problem in problems]
     alias = conf.get().database
     try:

@@ -30,7 +30,7 @@ def emit(event: Event | str, *rest: Any, dedupe_key: str | None = None) -> None:
             "emit() got too many arguments. Write emit(event) or emit(name, fields), "
             "with dedupe_key= if you need one."
         )
-    outbox.insert([prepare(event, rest[0] if rest else dedupe_key)])
+    outbox.insert_one(prepare(event, rest[0] if rest else dedupe_key))
 
 
 @overload

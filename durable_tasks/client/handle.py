@@ -19,7 +19,7 @@ from durable_tasks.exceptions import (
 )
 from durable_tasks.parsing import show
 from durable_tasks.states import ENDED, Status
-from durable_tasks.storage import cancels, db, outbox, progress, reads, retries
+from durable_tasks.storage import cancels, db, outbox, progress, reads, requests, retries
 from durable_tasks.values.codec import decode
 from durable_tasks.values.durations import Duration, to_timedelta
 from durable_tasks.values.errors import ErrorInfo, clean_text
@@ -79,7 +79,7 @@ class ExecutionHandle(Generic[R_co]):
             return False
         if not _would_stall_others(summary):
             return cancels.cancel(cancels.Cancel(self.id, reason, force))
-        outbox.insert([outbox.cancel_request(self.id, reason, force)])
+        requests.submit(outbox.cancel_request(self.id, reason, force))
         return True
 
     def retry(self, force: bool = False) -> None:
@@ -88,7 +88,7 @@ class ExecutionHandle(Generic[R_co]):
         force = check_flag(force, "force")
         if _would_stall_others(reads.summary(self.id)):
             retries.check(self.id, force=force)
-            outbox.insert([outbox.retry_request(self.id, force)])
+            requests.submit(outbox.retry_request(self.id, force))
         else:
             retries.retry(self.id, force=force)
 

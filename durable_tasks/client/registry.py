@@ -26,7 +26,8 @@ class _Origin(NamedTuple):
 
 _tasks: "dict[str, Task[..., Any]]" = {}
 _origins: dict[str, _Origin] = {}
-_discovering = False
+# The entries of IMPORTS that name no module, for the system check to report.
+missing_imports: list[str] = []
 
 
 def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
@@ -43,7 +44,7 @@ def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
 def _redefines(old: _Origin, new: _Origin) -> bool:
     """A reload, the shell or a test that runs again defines the same task anew."""
     reloaded = new.module_spec is None or new.module_spec is not old.module_spec
-    return old.path == new.path and (reloaded or (old.line == new.line and not _discovering))
+    return old.path == new.path and (reloaded or (old.line == new.line and apps.ready))
 
 
 def get(name: str) -> "Task[..., Any]":
@@ -58,21 +59,23 @@ def names() -> list[str]:
 
 def discover() -> None:
     """Import each app's `tasks` and `workflows`, and the `IMPORTS` setting."""
-    global _discovering
     paths = [
         f"{app.name}.{module}"
         for app in apps.get_app_configs()
         for module in ("tasks", "workflows")
         if app.module and module_has_submodule(app.module, module)
     ]
+    for path in paths:
+        _import_tree(path)
     # A bad setting is left for the system check to report.
-    paths += [] if conf.problems() else conf.get().imports
-    _discovering = True
-    try:
-        for path in paths:
+    missing_imports.clear()
+    for path in () if conf.problems() else conf.get().imports:
+        try:
             _import_tree(path)
-    finally:
-        _discovering = False
+        except ModuleNotFoundError as error:
+            if not f"{path}.".startswith(f"{error.name}."):
+                raise
+            missing_imports.append(path)
 
 
 def _import_tree(path: str) -> None:

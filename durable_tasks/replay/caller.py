@@ -18,12 +18,13 @@ R = TypeVar("R")
 
 
 class Caller:
-    __slots__ = ("_detached", "_journal", "_policy")
+    __slots__ = ("_detached", "_has_step_options", "_journal", "_policy")
 
-    def __init__(self, journal: Journal, policy: steps.Policy, detached: bool = False) -> None:
+    def __init__(self, journal: Journal, policy: steps.Policy) -> None:
         self._journal = journal
         self._policy = policy
-        self._detached = detached
+        self._detached = False
+        self._has_step_options = False
 
     def using(
         self,
@@ -44,8 +45,12 @@ class Caller:
             policy = policy._replace(timeout=to_timedelta(timeout, "timeout"))
             if not policy.timeout:
                 raise InvalidValue(f"timeout={timeout!r} is zero. Leave it out for no limit.")
-        detached = self._detached if detached is None else check_flag(detached, "detached")
-        return Caller(self._journal, policy, detached)
+        caller = Caller(self._journal, policy)
+        caller._detached = self._detached if detached is None else check_flag(detached, "detached")
+        caller._has_step_options = self._has_step_options or any(
+            option is not None for option in (retry, atomic, timeout)
+        )
+        return caller
 
     @overload
     def step(
@@ -55,6 +60,8 @@ class Caller:
     def step(self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     def step(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` and store its result, or return the stored one. Raises `StepFailed`."""
+        if self._detached:
+            raise InvalidValue("detached= is an option of children, not of ctx.step(). Remove it.")
         return steps.step(self._journal, key, steps.Call(fn, args, kwargs), self._policy)
 
     def start(
@@ -65,7 +72,7 @@ class Caller:
 
     def invoke(self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a child and wait for its result. Raises `ChildFailed`."""
-        return self.start(key, task, *args, **kwargs).result()
+        return self.start(key, self._child(task, "ctx.invoke()"), *args, **kwargs).result()  # type: ignore[no-any-return]
 
     def map(
         self, key: str, task: Task[[T], R], items: Iterable[T], /, *, concurrency: int | None = None
@@ -76,9 +83,9 @@ class Caller:
 
     def _child(self, task: object, call: str) -> Task[..., Any]:
         checked = children.check_task(task, call)
-        if self._policy.atomic or self._policy.timeout:
+        if self._has_step_options:
             raise InvalidValue(
-                f"atomic= and timeout= are options of steps, not of {call}. To limit the wait "
-                "for a child, use ctx.start(...).result(timeout=...)."
+                f"retry=, atomic= and timeout= are options of steps, not of {call}. A child "
+                "retries as its @task says; to limit the wait, use ctx.start().result(timeout=)."
             )
         return checked.using(detached=True) if self._detached else checked

@@ -40,7 +40,13 @@ def _start_unless_duplicate(
     """On this thread's connection: the insert may wait for someone's open transaction."""
 
     def insert() -> Save:
-        save = _save(journal, address, Kind.CHILD, task._insert(child).id, digest)
+        holder = task._insert(child).id
+        if holder == journal.claim.execution_id:
+            raise UsageError(
+                f"The child {address.key!r} has the dedupe_key of the execution that starts it, "
+                "which would wait for itself. Use another key, or ctx.continue_as_new()."
+            )
+        save = _save(journal, address, Kind.CHILD, holder, digest)
         save.cancellable = not journal.shields
         return save
 
@@ -48,8 +54,8 @@ def _start_unless_duplicate(
     try:
         answer = journal.host.write_with(insert)
     except Exception as error:
-        if journal.host.lost_database(error):
-            journal.release(HandBack(journal.claim, crashed=True))
+        if journal.host.lost_database(journal.claim, error):
+            journal.release(HandBack(journal.claim))
         raise
     return journal.accept(answer, address, Kind.CHILD)
 

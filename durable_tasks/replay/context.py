@@ -142,7 +142,7 @@ class Context(Caller):
         self._reports += 1
         if not journal.replaying:
             position = (journal.claim.continuation, journal.calls, self._reports)
-            report = writes.Report(journal.claim, encoded, position)
+            report = writes.Report(journal.claim, encoded, position, is_new=journal.advanced)
             if journal.host.write(report) is writes.Signal.FENCED:
                 journal.stop()
 

@@ -54,7 +54,7 @@ class Host(ABC):
         """Whether this exception is the host's own business rather than a failed attempt."""
         return False
 
-    def lost_database(self, error: BaseException) -> bool:
+    def lost_database(self, claim: Claim, error: BaseException) -> bool:
         """Whether an outage is to blame for this exception, so that it costs no attempt."""
         return False
 

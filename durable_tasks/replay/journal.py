@@ -25,6 +25,8 @@ class Journal:
         self.running_step: str | None = None
         self.shields = 0
         self.calls = 0
+        # Whether a call has got its outcome in this run, so that what follows is new for sure.
+        self.advanced = False
         self._occurrences: dict[str, int] = {}
         self._last_recorded = max((record.id for record in claim.history.values()), default=None)
         self._thread = threading.get_ident()
@@ -108,6 +110,7 @@ class Journal:
             return self._deliver_cancellation(address, kind)
         if isinstance(answer, Signal):
             self.stop()
+        self.advanced, self._last_recorded = True, None
         if kind is Kind.STEP:
             self.claim.crashes = 0
         return self._unless_cancelled(answer)

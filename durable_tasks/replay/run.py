@@ -29,6 +29,9 @@ def run(claim: Claim, host: Host) -> None:
     token = scope.in_body.set(True)
     try:
         journal.confirm(_FRESH_ENOUGH_TO_START)
+        if claim.is_first and claim.cancellation == Cancellation.REQUESTED:
+            # Cancelled while it waited for a thread, so it never ran.
+            raise Cancelled
         args, kwargs = decode_arguments(claim.arguments)
         value = task.func(Context(journal, task), *args, **kwargs)
         if journal.stopped:
@@ -55,8 +58,8 @@ def _after_error(journal: Journal, task: Task[..., Any], error: BaseException) -
     claim = journal.claim
     if isinstance(error, Cancelled):
         return Finish(claim, Status.CANCELLED)
-    if journal.host.lost_database(error):
-        return HandBack(claim, crashed=True)
+    if journal.host.lost_database(claim, error):
+        return HandBack(claim)
     has_history = journal.calls or claim.history or claim.continuation
     if claim.cancellation == Cancellation.REQUESTED and not has_history:
         # It never gets to a call that could raise Cancelled, and has done nothing to undo.

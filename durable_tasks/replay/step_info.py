@@ -38,7 +38,9 @@ class StepInfo:
 
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the execution's progress."""
-        self._journal.host.write(Report(self._journal.claim, encode_report(fields), None))
+        self._journal.host.write(
+            Report(self._journal.claim, encode_report(fields), (), is_new=True)
+        )
 
 
 def encode_report(fields: dict[str, Any]) -> dict[str, str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from asgiref.sync import async_to_sync
 
@@ -28,6 +28,8 @@ from durable_tasks.values.codec import decode, encode, fingerprint
 from durable_tasks.values.durations import humanize
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.retry import Retry
+
+T = TypeVar("T")
 
 
 class Policy(NamedTuple):
@@ -55,6 +57,9 @@ def step(journal: Journal, key: str, call: Call, policy: Policy) -> Any:
     if record is None or record.status == Outcome.OPEN:
         journal.confirm()
         journal.begin(address, Kind.STEP)
+        if record and record.deadline and record.deadline > journal.claim.claimed_at:
+            # Woken early by a cancel that a shield puts off.
+            journal.release(BackOff(journal.claim, record.deadline - journal.claim.claimed_at))
         number = record.attempts + 1 if record else 1
         record = _Attempt(journal, address, call, policy, number, digest).make()
     elif record.fingerprint != digest:
@@ -87,6 +92,7 @@ class _Attempt:
         self.policy = policy
         self.number = number
         self.digest = digest
+        self.info = step_info.StepInfo(journal, address, number)
         self.started = time.monotonic()
 
     def make(self) -> Record:
@@ -94,14 +100,18 @@ class _Attempt:
         journal, host = self.journal, self.journal.host
         answer: Answer
         try:
-            answer = host.write_with(self._run) if self.policy.atomic else host.write(self._run())
+            if self.policy.atomic:
+                # Around the commit too, since that runs the step's on_commit callbacks.
+                answer = self._as_step(lambda: host.write_with(self._run))
+            else:
+                answer = host.write(self._as_step(self._run))
         except Suspended:
             journal.stop()
         except BaseException as error:
             if host.owns(error):
                 raise
-            if host.lost_database(error):
-                journal.release(HandBack(journal.claim, crashed=True))
+            if host.lost_database(journal.claim, error):
+                journal.release(HandBack(journal.claim))
             if isinstance(error, TypeError):
                 self._check_arguments()
             back_off = self._failure(error)
@@ -111,25 +121,27 @@ class _Attempt:
             answer = host.write(back_off.step)
         return journal.accept(answer, self.address, Kind.STEP)
 
+    def _as_step(self, work: Callable[[], T]) -> T:
+        self.journal.running_step = self.info.key
+        tokens = step_info.current.set(self.info), scope.in_body.set(False)
+        try:
+            return work()
+        finally:
+            self.journal.running_step = None
+            step_info.current.reset(tokens[0])
+            scope.in_body.reset(tokens[1])
+
     def _run(self) -> Save:
-        journal, policy = self.journal, self.policy
-        info = step_info.StepInfo(journal, self.address, self.number)
+        host, policy, call = self.journal.host, self.policy, self.call
         limit = (
-            journal.host.time_limit(
+            host.time_limit(
                 policy.timeout, lambda: self._failure(self._too_late()), atomic=policy.atomic
             )
             if policy.timeout
             else nullcontext()
         )
-        journal.running_step = info.key
-        tokens = step_info.current.set(info), scope.in_body.set(False)
-        try:
-            with limit:
-                value = journal.host.call_step(info, self._call, self.call.args, self.call.kwargs)
-        finally:
-            journal.running_step = None
-            step_info.current.reset(tokens[0])
-            scope.in_body.reset(tokens[1])
+        with limit:
+            value = host.call_step(self.info, self._call, call.args, call.kwargs)
         return self._save(Outcome.SUCCEEDED, result=encode(value, "result"))
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:

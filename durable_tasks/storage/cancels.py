@@ -24,7 +24,7 @@ SET status = 'cancelled', cancellation = 'delivered', finished_at = {NOW}, worke
     claim = NULL, wake_at = NULL, waiting_on = NULL, held = false,
     cancel_reason = coalesce(nullif(reason, ''), cancel_reason)
 FROM {_GIVEN}
-WHERE execution.id = given.id AND status NOT IN ('succeeded', 'cancelled')
+WHERE {db.by_key("execution.id", "given.id")} AND status NOT IN ('succeeded', 'cancelled')
     AND (force OR started_at IS NULL OR status = 'failed')
 RETURNING execution.id, watched, force
 """
@@ -35,7 +35,7 @@ SET cancellation = 'requested', cancel_reason = reason, wake_at = NULL, waiting_
     status = CASE WHEN status = 'running' THEN status ELSE 'pending' END,
     ready_at = coalesce(ready_at, {NOW}), held = false
 FROM {_GIVEN}
-WHERE execution.id = given.id AND status IN {db.LIVE} AND cancellation IS NULL
+WHERE {db.by_key("execution.id", "given.id")} AND status IN {db.LIVE} AND cancellation IS NULL
 """
 
 _CLOSE_OPEN_RECORDS = f"""
@@ -44,9 +44,9 @@ WHERE execution_id = ANY(%s::uuid[]) AND status = 'open'
 """
 
 _LIVE_CHILDREN = f"""
-SELECT child.id, parent.cancel_reason FROM durable_tasks_execution child
-JOIN durable_tasks_execution parent ON parent.id = child.parent_id
-WHERE child.parent_id = ANY(%s::uuid[]) AND child.status IN {db.LIVE} AND NOT child.detached
+SELECT child.id, parent.cancel_reason FROM durable_tasks_execution parent,
+    {db.lookup("durable_tasks_execution", "child", "child.parent_id = parent.id")}
+WHERE parent.id = ANY(%s::uuid[]) AND child.status IN {db.LIVE} AND NOT child.detached
 ORDER BY child.held DESC, child.id
 """
 

@@ -2,9 +2,9 @@
 
 import json
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC
 from typing import Any
 from uuid import UUID
 
@@ -14,13 +14,10 @@ from django.db import InterfaceError, OperationalError, ProgrammingError, connec
 from django.db import transaction as django_transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
-from psycopg.abc import Buffer
-from psycopg.adapt import Loader
 
 from durable_tasks import conf
-from durable_tasks.storage import clock
-
-Params = Sequence[Any] | Mapping[str, Any] | None
+from durable_tasks.storage import clock, prepared
+from durable_tasks.storage.link import ISOLATION, Link, Params, UTCLoader, set_all
 
 LIVE = "('pending', 'running', 'waiting')"
 XID = "pg_current_xact_id()::text::bigint"
@@ -28,20 +25,16 @@ XID = "pg_current_xact_id()::text::bigint"
 NEXT_NUMBER = "nextval(pg_get_serial_sequence('durable_tasks_emittedevent', 'id'))"
 
 
-# Connection, transaction state (read-only, timed out), deadlock, resources, locks, shutdown, I/O.
-_TRANSIENT_CLASSES = ("08", "25", "40", "53", "55", "57", "58")
+# Connection, read-only or timed out, session reset, deadlock, resources, locks, shutdown, I/O.
+_TRANSIENT_CLASSES = ("08", "25", "26", "40", "53", "55", "57", "58")
 
 
 class _Thread(threading.local):
     worker_id: UUID | None = None
+    link: Link | None = None
 
 
 _thread = _Thread()
-
-
-class _UTCLoader(Loader):
-    def load(self, data: Buffer) -> datetime:
-        return datetime.fromisoformat(bytes(data).decode()).astimezone(UTC)
 
 
 def connection() -> BaseDatabaseWrapper:
@@ -55,27 +48,61 @@ def connection() -> BaseDatabaseWrapper:
     return wrapper
 
 
+def use_link(link: Link | None) -> None:
+    """Send all of this thread's statements through a link, past Django's cursors."""
+    _thread.link = link
+
+
+def has_link() -> bool:
+    return _thread.link is not None
+
+
 def query(sql: str, params: Params = None) -> list[Any]:
     """Run one statement and return its rows, if it has any. Times come back in UTC."""
-    wrapper = connection()
-    with wrapper.cursor() as cursor:
-        if wrapper.timezone is not UTC:
-            cursor.cursor.adapters.register_loader("timestamptz", _UTCLoader)
-        try:
+    try:
+        if link := _thread.link:
+            return link.query(clock.shifted(sql), params)
+        wrapper = connection()
+        with wrapper.cursor() as cursor:
+            if wrapper.timezone is not UTC:
+                cursor.cursor.adapters.register_loader("timestamptz", UTCLoader)
             cursor.execute(clock.shifted(sql), params)
-        except ProgrammingError as error:
-            if isinstance(error.__cause__, errors.UndefinedTable | errors.UndefinedColumn):
-                raise ImproperlyConfigured(
-                    f"The migrations of durable_tasks are not applied to the database "
-                    f"{wrapper.alias!r}. Run: manage.py migrate --database {wrapper.alias}"
-                ) from error
-            raise
-        return list(cursor.fetchall()) if cursor.cursor.rownumber is not None else []
+            return list(cursor.fetchall()) if cursor.cursor.rownumber is not None else []
+    except ProgrammingError as error:
+        if isinstance(error.__cause__, errors.UndefinedTable | errors.UndefinedColumn):
+            alias = conf.get().database
+            raise ImproperlyConfigured(
+                f"The migrations of durable_tasks are not applied to the database {alias!r}. "
+                f"Run: manage.py migrate --database {alias}"
+            ) from error
+        raise
+
+
+def query_often(sql: str, params: Sequence[Any]) -> list[Any]:
+    """`query`, for a statement that callers run in loops: it gets prepared where that is safe."""
+    if not _thread.link and not clock.offset:
+        rows = prepared.try_query(connection(), sql, params)
+        if rows is not None:
+            return rows
+    return query(sql, params)
 
 
 def given(columns: str) -> str:
     """A FROM item named `given` that reads the rows packed by `pack`."""
     return f"json_to_recordset(%s::json) AS given({columns})"
+
+
+def by_key(column: str, value: str) -> str:
+    """`column = value`, in a form that leaves the planner one way to join: probe the index.
+
+    With a plain `=`, a plan made while the table was empty reads all of it, and is then kept.
+    """
+    return f"{column} = ANY(ARRAY[{value}])"
+
+
+def lookup(table: str, alias: str, condition: str) -> str:
+    """A FROM item for the rows that meet a condition on the items before it, probed for each."""
+    return f"LATERAL (SELECT * FROM {table} {alias} WHERE {condition} OFFSET 0) {alias}"
 
 
 pack = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False).encode
@@ -92,8 +119,24 @@ def array(values: Iterable[UUID | int]) -> str:
 
 
 def in_transaction() -> bool:
+    if link := _thread.link:
+        return link.in_transaction
     wrapper = connection()
     return wrapper.in_atomic_block or not wrapper.get_autocommit()
+
+
+def on_commit(callback: Callable[[], None]) -> None:
+    """Call it after this thread's commit. It is dropped where no commit will be seen."""
+    if link := _thread.link:
+        link.on_commit(callback)
+        return
+    wrapper = connection()
+    if wrapper.in_atomic_block:
+        # A TestCase never commits, and its captured callbacks should be the user's alone.
+        if not getattr(wrapper.atomic_blocks[0], "_from_testcase", False):
+            wrapper.on_commit(callback)
+    elif wrapper.get_autocommit():
+        callback()
 
 
 def is_transient(error: BaseException) -> bool:
@@ -103,19 +146,6 @@ def is_transient(error: BaseException) -> bool:
         return cause.sqlstate[:2] in _TRANSIENT_CLASSES
     lost = OperationalError | InterfaceError | errors.OperationalError | errors.InterfaceError
     return isinstance(error, lost | ImproperlyConfigured)
-
-
-def is_disconnect(error: BaseException) -> bool:
-    """Whether the connection was lost or refused."""
-    cause = error.__cause__
-    if isinstance(cause, errors.Error) and cause.sqlstate:
-        return cause.sqlstate.startswith(("08", "57P", "25P03"))
-    return isinstance(cause, errors.OperationalError) or isinstance(error, InterfaceError)
-
-
-def is_standby() -> bool:
-    """Whether this thread is connected to a server that takes no writes at all."""
-    return bool(query("SELECT current_setting('transaction_read_only')::bool")[0][0])
 
 
 def limit_statements(milliseconds: int) -> None:
@@ -131,9 +161,9 @@ def application_name(worker_id: UUID) -> str:
     return f"durable_tasks {worker_id}"
 
 
-def _label() -> str:
+def label() -> dict[str, str]:
     worker_id = _thread.worker_id
-    return f"SET LOCAL application_name = '{application_name(worker_id)}';" if worker_id else ""
+    return {"application_name": application_name(worker_id)} if worker_id else {}
 
 
 def patience_ms() -> int:
@@ -141,21 +171,33 @@ def patience_ms() -> int:
     return int(max(conf.get().lease.total_seconds(), 5) * 1000)
 
 
-@contextmanager
-def transaction() -> Iterator[None]:
+def settings() -> dict[str, str]:
+    """The server settings that the engine's transactions run under."""
+    return {
+        # Statistics that date from an empty table must not talk the planner out of the indexes.
+        "enable_seqscan": "off",
+        "enable_bitmapscan": "off",
+        "enable_hashjoin": "off",
+        "enable_mergejoin": "off",
+        "jit": "off",
+        "statement_timeout": "0",
+        "idle_in_transaction_session_timeout": str(patience_ms()),
+        **label(),
+    }
+
+
+def transaction() -> AbstractContextManager[None]:
     """An engine transaction, or a savepoint inside the one that is already open."""
+    link = _thread.link
+    return link.transaction() if link else _transaction()
+
+
+@contextmanager
+def _transaction() -> Iterator[None]:
     outermost = not in_transaction()
     with django_transaction.atomic(using=conf.get().database):
         if outermost:
-            # The locking protocol needs a fresh snapshot per statement, and statistics that
-            # date from an empty table must not talk the planner out of the indexes.
-            query(
-                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
-                "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off;"
-                "SET LOCAL enable_mergejoin = off; SET LOCAL enable_bitmapscan = off;"
-                "SET LOCAL jit = off; SET LOCAL statement_timeout = 0;"
-                f"SET LOCAL idle_in_transaction_session_timeout = {patience_ms()};{_label()}"
-            )
+            query(f"SET TRANSACTION {ISOLATION}; {set_all(settings(), 'LOCAL')}")
         yield
 
 
@@ -163,8 +205,8 @@ def transaction() -> Iterator[None]:
 def user_transaction() -> Iterator[None]:
     """A transaction that runs the user's code, and so keeps the user's settings."""
     with django_transaction.atomic(using=conf.get().database):
-        if label := _label():
-            query(label)
+        if named := label():
+            query(set_all(named, "LOCAL"))
         yield
 
 

@@ -48,12 +48,12 @@ INSERT INTO durable_tasks_step (
 SELECT {ADDRESS}, ordinal, 'event', 'succeeded', coalesce(given.payload, event.payload), event_id,
     event.name, given.sequence, given.emitted_at, {NOW}, {NOW}
 FROM {db.given(f"{ADDRESS_COLUMNS}, {_EVENT}")}
-LEFT JOIN durable_tasks_emittedevent event ON event.id = event_id
+LEFT JOIN {db.lookup("durable_tasks_emittedevent", "event", "event.id = event_id")} ON true
 """
 
 _COUNT_RECEIVED = f"""
 UPDATE durable_tasks_subscription sub SET received = given.received
-FROM {db.given("id bigint, received int")} WHERE sub.id = given.id
+FROM {db.given("id bigint, received int")} WHERE {db.by_key("sub.id", "given.id")}
 """
 
 # A wait for many is woken only by the last arrival that it needs.
@@ -64,7 +64,7 @@ SET awaited = greatest(awaited - arrivals, 0),
     ready_at = CASE WHEN awaited <= arrivals THEN {NOW} END,
     wake_at = CASE WHEN awaited > arrivals THEN wake_at END,
     waiting_on = CASE WHEN awaited > arrivals THEN waiting_on END
-FROM {db.given("id uuid, arrivals int")} WHERE execution.id = given.id
+FROM {db.given("id uuid, arrivals int")} WHERE {db.by_key("execution.id", "given.id")}
 """
 
 _ENOUGH = 2**30

@@ -1,17 +1,13 @@
 """Emptying the outbox. One worker does so at a time, which gives events one order."""
 
-import json
-import logging
 from collections.abc import Sequence
-from uuid import UUID
+from itertools import takewhile
 
-from durable_tasks.exceptions import RetryRefused
-from durable_tasks.storage import audience, cancels, db, deliveries, ends, locks, outbox, retries
+from durable_tasks.storage import audience, db, deliveries, ends, locks, outbox, requests
 from durable_tasks.storage.audience import Audience, Key, Outgoing
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.deliveries import Delivery
-
-logger = logging.getLogger("durable_tasks")
+from durable_tasks.storage.rows import NewEvent
 
 BATCH = 500
 # Bounds on one transaction: the subscriptions it loads, and the matches it tries and makes.
@@ -36,8 +32,10 @@ ORDER BY sized.sequence, id
 """
 
 _SEEN = f"""
-SELECT name, dedupe_key FROM {db.given("name text, dedupe_key text")}
-JOIN durable_tasks_emittedevent USING (name, dedupe_key) WHERE state = 'dispatched'
+SELECT name, dedupe_key FROM {db.given("name text, dedupe_key text")}, LATERAL (
+    SELECT FROM durable_tasks_emittedevent
+    WHERE state = 'dispatched' AND name = given.name AND dedupe_key = given.dedupe_key LIMIT 1
+) earlier
 """
 
 _MARK = f"""
@@ -45,7 +43,7 @@ UPDATE durable_tasks_emittedevent event
 SET state = given.state, sequence = given.sequence, served_until = given.served_until,
     dispatched_at = CASE WHEN given.state <> 'pending' THEN {NOW} END
 FROM {db.given("id bigint, state text, sequence bigint, served_until uuid")}
-WHERE event.id = given.id
+WHERE {db.by_key("event.id", "given.id")}
 """
 
 
@@ -60,8 +58,8 @@ def dispatch() -> int | None:
         if events[0].served_until:
             return _serve_in_pages(events[0])
         # A transaction does one kind of work, so that it can take all its locks in one order.
-        if requests := [e for e in events if e.name in (outbox.CANCEL, outbox.RETRY)]:
-            return _handle_requests(requests)
+        if messages := [e for e in events if e.name in (outbox.CANCEL, outbox.RETRY)]:
+            return _handle_requests(messages)
         return _serve(events)
 
 
@@ -87,7 +85,7 @@ def _serve(events: list[Outgoing]) -> int:
 
     endings = [event for event in events if event.name == outbox.ENDED]
     deliveries.deliver(matched + ends.announced(endings))
-    _delete(endings)
+    outbox.delete([ending.id for ending in endings])
     db.apply(
         _MARK,
         [
@@ -140,32 +138,9 @@ def _duplicates(events: Sequence[Outgoing]) -> set[int]:
     return duplicates
 
 
-def _handle_requests(requests: list[Outgoing]) -> int:
+def _handle_requests(messages: list[Outgoing]) -> int:
     """Carry out the cancels, or else the retries, that lead the outbox."""
-    name = requests[0].name
-    count = next((n for n, other in enumerate(requests) if other.name != name), len(requests))
-    asked = [(r.subject, json.loads(r.payload)) for r in requests[:count] if r.subject]
-    locks.lock_executions({subject for subject, _ in asked})
-    if name == outbox.CANCEL:
-        cancels.apply([cancels.Cancel(subject, **options) for subject, options in asked])
-    else:
-        for subject, options in asked:
-            _retry(subject, force=options["force"])
-    _delete(requests[:count])
-    return count
-
-
-def _retry(execution_id: UUID, *, force: bool) -> None:
-    try:
-        with db.transaction():
-            retries.apply(execution_id, force=force)
-    except RetryRefused as refusal:
-        logger.warning("A requested retry was not carried out. %s", refusal)
-
-
-def _delete(messages: Sequence[Outgoing]) -> None:
-    if messages:
-        db.query(
-            "DELETE FROM durable_tasks_emittedevent WHERE id = ANY(%s::bigint[])",
-            [db.array(message.id for message in messages)],
-        )
+    alike = list(takewhile(lambda message: message.name == messages[0].name, messages))
+    requests.carry_out([NewEvent(m.name, m.payload, subject=m.subject) for m in alike])
+    outbox.delete([message.id for message in alike])
+    return len(alike)

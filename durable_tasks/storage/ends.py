@@ -81,14 +81,15 @@ def announced(events: Sequence[Outgoing]) -> list[Delivery]:
         return []
     sequences = {event.subject: event.sequence for event in events if event.subject}
     in_maps = db.query(
-        "SELECT id, map_id FROM durable_tasks_execution "
-        "WHERE id = ANY(%s::uuid[]) AND map_id IS NOT NULL",
+        "SELECT id, map_id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[])",
         [db.array(sequences)],
     )
+    in_maps = [(id_, map_id) for id_, map_id in in_maps if map_id]
     sequences |= {map_id: sequences[id_] for id_, map_id in in_maps}
     _let_in({map_id for _, map_id in in_maps})
     rows = db.query(
-        f"{WATCHER} WHERE target = ANY(%s::uuid[]) AND state = 'live'", [db.array(sequences)]
+        f"{WATCHER} WHERE target = ANY(%s::uuid[]) AND state <> 'looking_back'",
+        [db.array(sequences)],
     )
     return _deliveries([Watcher(*row) for row in rows], sequences)
 

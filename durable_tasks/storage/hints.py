@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 from django.db import Error
 
@@ -49,13 +50,7 @@ def listen() -> None:
 
 def after_commit(hint: Hint) -> None:
     """Send the hint once this thread's transaction has committed."""
-    wrapper = db.connection()
-    if wrapper.in_atomic_block:
-        # A TestCase never commits, and its captured callbacks should be the user's alone.
-        if not getattr(wrapper.atomic_blocks[0], "_from_testcase", False):
-            wrapper.on_commit(lambda: _send(hint))
-    elif wrapper.get_autocommit():
-        _send(hint)
+    db.on_commit(_SENDERS[hint])
 
 
 def timer_set(due: Moment) -> None:
@@ -77,3 +72,6 @@ def _send(hint: Hint) -> None:
     except Error as error:
         # The work itself is committed, and the caller must not be told otherwise.
         logger.debug("Could not notify the workers: %s", error)
+
+
+_SENDERS = {hint: partial(_send, hint) for hint in Hint}

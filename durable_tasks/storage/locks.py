@@ -1,11 +1,13 @@
 """The two locks of the engine: an execution's row, and the right to dispatch."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from copy import copy
+from functools import cache
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.apps import apps
-from django.db.models import BooleanField
+from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
 from durable_tasks.storage import db
@@ -29,14 +31,27 @@ def lock_executions(ids: Collection[UUID]) -> dict[UUID, Locked]:
     """Lock these executions until the transaction ends. Always in id order, so never a cycle."""
     if not ids:
         return {}
-    rows = (
-        apps.get_model("durable_tasks", "Execution")
-        .objects.select_for_update(no_key=True)
-        .filter(RawSQL("id = ANY(%s::uuid[])", [db.array(ids)], output_field=BooleanField()))
+    rows = db.query(_compiled_lock(), [db.array(ids)]) if db.has_link() else _lock(db.array(ids))
+    return {row[0]: Locked(*row) for row in rows}
+
+
+def _lock(ids: str) -> "QuerySet[Any, Any]":
+    executions: QuerySet[Any] = apps.get_model("durable_tasks", "Execution").objects.all()
+    return (
+        executions.select_for_update(no_key=True)
+        .filter(RawSQL("id = ANY(%s::uuid[])", [ids], output_field=BooleanField()))
         .order_by("id")
         .values_list(*Locked._fields)
     )
-    return {row[0]: Locked(*row) for row in rows}
+
+
+@cache
+def _compiled_lock() -> str:
+    """The same query, built once: building it costs more than a whole small batch."""
+    # Django compiles it only inside a transaction of its own, and a link's are not.
+    wrapper = copy(db.connection())
+    wrapper.autocommit = False
+    return str(_lock("").query.get_compiler(connection=wrapper).as_sql()[0])
 
 
 def try_lock_dispatch() -> bool:

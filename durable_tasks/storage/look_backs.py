@@ -53,7 +53,7 @@ ORDER BY sequence
 
 _ADVANCE = f"""
 UPDATE durable_tasks_subscription sub SET read_until = given.read_until
-FROM {db.given("id bigint, read_until bigint")} WHERE sub.id = given.id
+FROM {db.given("id bigint, read_until bigint")} WHERE {db.by_key("sub.id", "given.id")}
 """
 
 

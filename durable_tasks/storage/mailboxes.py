@@ -31,14 +31,15 @@ WITH found AS (
     UPDATE durable_tasks_step step
     SET continuation = found.continuation, occurrence = found.occurrence
     FROM found
-    WHERE (step.execution_id, step.continuation, step.key, step.occurrence, step.branch)
-            = (found.execution_id, found.continuation - 1, found.key, found.old_occurrence, '')
+    WHERE {db.by_key("step.execution_id", "found.execution_id")}
+        AND (step.continuation, step.key, step.occurrence, step.branch)
+            = (found.continuation - 1, found.key, found.old_occurrence, found.branch)
         AND step.ordinal > found.taken
 )
 UPDATE durable_tasks_subscription sub
 SET continuation = found.continuation, occurrence = found.occurrence,
     conditions = found.conditions, shape = found.shape, index_key = found.index_key
-FROM found WHERE sub.id = found.id
+FROM found WHERE {db.by_key("sub.id", "found.id")}
 RETURNING sub.execution_id
 """
 

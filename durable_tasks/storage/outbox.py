@@ -21,12 +21,29 @@ SELECT name, payload, dedupe_key, subject, {NOW}, {db.XID}
 FROM {db.given("name text, payload text, dedupe_key text, subject uuid")}
 """
 
+_INSERT_ONE = f"""
+INSERT INTO durable_tasks_emittedevent (name, payload, dedupe_key, subject, emitted_at, xid)
+VALUES (%s::text, %s::text, %s::text, %s::uuid, {NOW}, {db.XID}) RETURNING id
+"""
+
 
 def insert(events: Sequence[NewEvent]) -> None:
     """Add events in this order, in the caller's transaction."""
     if events:
         db.apply(_INSERT, [event._asdict() for event in events])
         hints.after_commit(hints.Hint.DISPATCH)
+
+
+def insert_one(event: NewEvent) -> int:
+    ((event_id,),) = db.query_often(_INSERT_ONE, event)
+    hints.after_commit(hints.Hint.DISPATCH)
+    return int(event_id)
+
+
+def delete(ids: Sequence[int]) -> int:
+    """Remove messages that have been handled. Returns how many were still there."""
+    sql = "DELETE FROM durable_tasks_emittedevent WHERE id = ANY(%s::bigint[]) RETURNING 1"
+    return len(db.query(sql, [db.array(ids)])) if ids else 0
 
 
 def announce_ends(execution_ids: Iterable[UUID]) -> None:

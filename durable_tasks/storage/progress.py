@@ -29,7 +29,7 @@ def merge(reports: Sequence[Report]) -> None:
     for report in reports:
         id_ = report.claim.execution_id
         fields, position = stored.get(id_, ({}, ()))
-        if report.position is None or report.position > position:
+        if report.is_new or report.position > position:
             merged[id_] = stored[id_] = (fields | report.fields, report.position or position)
     db.apply(
         _WRITE,

@@ -11,7 +11,7 @@ from typing import Any
 
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage import db, standings, subscriptions
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, at_address
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, step_at
 from durable_tasks.storage.standings import Standing
 from durable_tasks.storage.verdict import Verdict, judge
 from durable_tasks.storage.wait_changes import Changes, is_race
@@ -113,7 +113,7 @@ def _forget_dropped_branches(standing: Standing, changes: Changes) -> None:
 
 _DETAILS = f"""
 SELECT step.execution_id, step.continuation, detail FROM {db.given(ADDRESS_COLUMNS)}
-JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = given.ordinal
+JOIN {step_at("step")} ON true
 WHERE detail IS NOT NULL
 """
 

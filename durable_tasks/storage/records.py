@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from durable_tasks.storage import clock, db
 from durable_tasks.storage.clock import MOMENT, NOW
-from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS, Address, Claim, Record, at_address
+from durable_tasks.storage.rows import (
+    ADDRESS,
+    ADDRESS_COLUMNS,
+    Address,
+    Claim,
+    Record,
+    step_at,
+)
 
 RECORD = ", ".join(f"step.{name}" for name in Record._fields)
 
@@ -35,14 +42,16 @@ RETURNING execution_id, id, created_at, deadline
 
 _READ = f"""
 SELECT {RECORD} FROM {db.given(ADDRESS_COLUMNS)}
-JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = given.ordinal
+JOIN {step_at("step")} ON true
 """
 
 _HISTORIES = f"""
 SELECT step.execution_id, key, occurrence, branch, ordinal, {RECORD}
-FROM {db.given("execution_id uuid, continuation int")}
-JOIN durable_tasks_step step USING (execution_id, continuation)
-WHERE ordinal <= 0
+FROM {db.given("execution_id uuid, continuation int")}, LATERAL (
+    SELECT * FROM durable_tasks_step
+    WHERE execution_id = given.execution_id AND continuation = given.continuation AND ordinal <= 0
+    OFFSET 0
+) step
 """
 
 _FAILED_ATTEMPT = "execution_id uuid, continuation int, key text, occurrence int, attempt int"

@@ -22,7 +22,7 @@ WITH finished AS (
     SET {_UNCLAIMED}, status = given.status, result = given.result, error = given.error,
         failed_step_id = given.failed_step_id, finished_at = {NOW}
     FROM {db.given("id uuid, status text, result text, error text, failed_step_id bigint")}
-    WHERE execution.id = given.id
+    WHERE {db.by_key("execution.id", "given.id")}
     RETURNING execution.id, watched
 )
 SELECT id FROM finished WHERE watched
@@ -33,7 +33,7 @@ UPDATE durable_tasks_execution execution
 SET {_UNCLAIMED}, status = 'pending', attempt = given.attempt, crashes = 0,
     ready_at = CASE WHEN delay = 0 THEN {NOW} END,
     wake_at = CASE WHEN delay > 0 THEN {NOW} + make_interval(secs => delay) END
-FROM {db.given("id uuid, attempt int, delay float8")} WHERE execution.id = given.id
+FROM {db.given("id uuid, attempt int, delay float8")} WHERE {db.by_key("execution.id", "given.id")}
 """
 
 # It keeps its `ready_at`, and so its place in the queue.
@@ -41,7 +41,8 @@ _HAND_BACK = f"""
 UPDATE durable_tasks_execution execution
 SET {_UNCLAIMED}, status = 'pending', crashes = crashes + crashed::int,
     started_at = CASE WHEN NOT never_ran THEN started_at END
-FROM {db.given("id uuid, crashed bool, never_ran bool")} WHERE execution.id = given.id
+FROM {db.given("id uuid, crashed bool, never_ran bool")}
+WHERE {db.by_key("execution.id", "given.id")}
 RETURNING execution.id, crashes
 """
 
@@ -50,11 +51,12 @@ WITH continued AS (
     UPDATE durable_tasks_execution execution
     SET {_UNCLAIMED}, status = 'pending', arguments = given.arguments, attempt = 1, crashes = 0,
         continuation = continuation + 1, ready_at = {NOW}
-    FROM {db.given("id uuid, arguments text")} WHERE execution.id = given.id
+    FROM {db.given("id uuid, arguments text")}
+    WHERE {db.by_key("execution.id", "given.id")}
     RETURNING execution.id, continuation
 )
 DELETE FROM durable_tasks_subscription sub USING continued
-WHERE sub.execution_id = continued.id
+WHERE {db.by_key("sub.execution_id", "continued.id")}
     AND NOT (is_mailbox AND sub.continuation = continued.continuation - 1)
 """
 
@@ -100,7 +102,7 @@ def back_off(back_offs: Sequence[BackOff]) -> None:
         claim, delay = back_off.claim, back_off.delay
         if back_off.step and not back_off.shielded and claim.cancellation == Cancellation.REQUESTED:
             delay = timedelta(0)
-        attempt = claim.attempt if back_off.step else claim.attempt + 1
+        attempt = claim.attempt + 1 if back_off.error else claim.attempt
         rows.append({"id": claim.execution_id, "attempt": attempt, "delay": delay.total_seconds()})
         if delay:
             hints.timer_set(delay)

@@ -9,7 +9,7 @@ from durable_tasks.exceptions import RetryRefused
 from durable_tasks.states import Kind, Outcome, Status
 from durable_tasks.storage import db, hints, locks, mailboxes, subscriptions
 from durable_tasks.storage.clock import NOW
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address, step_at
 from durable_tasks.storage.wait_changes import stored_arrivals
 
 
@@ -55,15 +55,15 @@ WHERE id = %(id)s::uuid
 
 _REOPEN_HANDLE = f"""
 UPDATE durable_tasks_step step SET closed_at = NULL
-FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = 0
+FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = given.ordinal
 RETURNING detail, created_at
 """
 
 _HELD_EVENT = f"""
-FROM durable_tasks_step step WHERE id IN (
+FROM durable_tasks_step step WHERE id = ANY(ARRAY(
     SELECT step.id FROM {db.given(ADDRESS_COLUMNS)}
-    JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = 1
-)
+    JOIN {step_at("step", "1")} ON true
+))
 """
 
 _FAILED_CHILDREN = """

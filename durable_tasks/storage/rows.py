@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
+from durable_tasks.storage import db
 from durable_tasks.storage.clock import Moment
 
 
@@ -47,6 +48,7 @@ class Claim:
     cancellation: str | None
     cancel_reason: str
     is_first: bool
+    claimed_at: datetime
     token: int
     # When the database last vouched for it, on this process's monotonic clock.
     confirmed_at: float
@@ -70,9 +72,17 @@ ADDRESS_COLUMNS = (
 )
 
 
-def at_address(table: str, other: str = "given") -> str:
-    """The condition that a row of `table` has the address of `other`, ordinal aside."""
-    return " AND ".join(f"{table}.{column} = {other}.{column}" for column in ADDRESS.split(", "))
+def at_address(table: str) -> str:
+    """The condition that a row of `table` has the address in `given`, ordinal aside."""
+    owner, *rest = ADDRESS.split(", ")
+    same = [db.by_key(f"{table}.{owner}", f"given.{owner}")]
+    return " AND ".join(same + [f"{table}.{column} = given.{column}" for column in rest])
+
+
+def step_at(alias: str, ordinal: str = "given.ordinal") -> str:
+    """A FROM item for the record at the address in `given`."""
+    condition = f"{at_address(alias)} AND {alias}.ordinal = {ordinal}"
+    return db.lookup("durable_tasks_step", alias, condition)
 
 
 class Interest(NamedTuple):

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from durable_tasks.states import Kind
 from durable_tasks.storage import db, outbox, records
 from durable_tasks.storage.clock import NOW
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address, step_at
 from durable_tasks.storage.verdict import Arrival
 from durable_tasks.storage.writes import Branch, Register
 
 _WAITS = f"""
 SELECT {NOW}, {outbox.OLDEST_PENDING}, step.detail, {records.RECORD}
 FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
-LEFT JOIN durable_tasks_step step ON {at_address("step")} AND step.ordinal = given.ordinal
+LEFT JOIN {step_at("step")} ON true
 ORDER BY n
 """
 
@@ -24,10 +24,9 @@ SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.r
     source.closed_at IS NOT NULL, event.ordinal, event.emitted_at, event.event_sequence,
     event.event_name, event.result
 FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
-LEFT JOIN durable_tasks_subscription sub ON {at_address("sub")}
-LEFT JOIN durable_tasks_step source ON {at_address("source")} AND source.ordinal = 0
-LEFT JOIN durable_tasks_step event
-    ON {at_address("event")} AND event.ordinal = coalesce(sub.taken, 0) + 1
+LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", at_address("sub"))} ON true
+LEFT JOIN {step_at("source", "0")} ON true
+LEFT JOIN {step_at("event", "coalesce(sub.taken, 0) + 1")} ON true
 """
 
 

@@ -33,6 +33,13 @@ FROM {db.given(_COLUMNS)},
     ) derived
 """
 
+# The commonest start, at a fraction of the cost of planning the general one.
+_INSERT_READY = f"""
+INSERT INTO durable_tasks_execution
+    (id, task_name, queue, priority, arguments, tags, created_at, created_xid, ready_at)
+VALUES (%s::uuid, %s::text, %s::text, %s::int, %s::text, %s::jsonb, {NOW}, {db.XID}, {NOW})
+"""
+
 _HOLDERS = f"""
 SELECT
     (SELECT id FROM durable_tasks_execution
@@ -59,8 +66,12 @@ def new_id() -> UUID:
 
 def insert(executions: Sequence[NewExecution]) -> None:
     """Add executions with one statement, in the caller's transaction."""
-    if executions:
+    if len(executions) == 1 and not (only := executions[0]).delay and not only.parent_id:
+        tags = only.tags and db.pack(only.tags)
+        db.query_often(_INSERT_READY, [*only[:5], tags])
+    elif executions:
         db.apply(_INSERT, [_row(execution) for execution in executions])
+    if executions:
         _hint(executions)
 
 

@@ -35,7 +35,7 @@ WHERE {at_address("sub")}
 
 _MARK_CLOSED = f"""
 UPDATE durable_tasks_step step SET closed_at = coalesce(closed_at, {NOW})
-FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = 0
+FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = given.ordinal
 """
 
 _TAG = f"""
@@ -65,7 +65,7 @@ def unsubscribe(places: Sequence[Row]) -> None:
 
 def mark_closed(places: Sequence[Row]) -> None:
     """Make later waits on these handles fail. What they received stays in the history."""
-    db.apply(_MARK_CLOSED, places)
+    db.apply(_MARK_CLOSED, [place | {"ordinal": 0} for place in places])
 
 
 def tag(places: Sequence[Row]) -> None:

@@ -17,7 +17,7 @@ UPDATE durable_tasks_execution execution
 SET status = 'waiting', worker_id = NULL, claim = NULL, ready_at = NULL, crashes = 0,
     wake_at = given.wake_at, waiting_on = given.waiting_on, awaited = given.awaited
 FROM {db.given("id uuid, wake_at timestamptz, waiting_on text, awaited int")}
-WHERE execution.id = given.id
+WHERE {db.by_key("execution.id", "given.id")}
 """
 
 

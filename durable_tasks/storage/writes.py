@@ -80,8 +80,9 @@ class Register(Write):
 @dataclass(slots=True, eq=False)
 class Report(Write):
     fields: dict[str, str]
-    # None from a step, which is not replayed.
-    position: tuple[int, ...] | None
+    # How far into the body it was made. Unless it `is_new`, a replay may be repeating it.
+    position: tuple[int, ...]
+    is_new: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -104,7 +105,7 @@ class Finish(Release):
 
 @dataclass(slots=True, eq=False)
 class BackOff(Release):
-    """Try again later, after a failed attempt of `step` or else of the body."""
+    """Try again later, after a failed attempt of `step`, or of the body with `error`."""
 
     delay: timedelta
     step: Save | None = None

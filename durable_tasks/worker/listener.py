@@ -18,12 +18,10 @@ class Listener(Service):
 
     def tick(self) -> float:
         wrapper = db.connection()
-        fresh = wrapper.connection is None
         # Repeating it is how a connection that died without a word is noticed.
-        if fresh or time.monotonic() > self._renew_at:
+        if wrapper.connection is None or time.monotonic() > self._renew_at:
             hints.listen()
             self._renew_at = time.monotonic() + self.patience
-        if fresh:
             for missed in Hint:
                 self._receive(missed, 0)
         for notification in wrapper.connection.notifies(timeout=_SLICE):

@@ -61,13 +61,15 @@ def _words(write: Write, answer: Answer) -> str:
             return _words(step, answer)
         case BackOff(step=Save() as step, delay=delay):
             return f"{_attempt(step)}; next attempt in {humanize(delay)}"
+        case BackOff(error=None, delay=delay):
+            return f"goes on backing off for {humanize(delay)}"
         case BackOff(error=error, delay=delay):
             failure = f"attempt {write.claim.attempt} failed: {_error(error)}"
             return f"{failure}; next attempt in {humanize(delay)}"
         case Register() as wait:
             return _settled(wait, answer) if isinstance(answer, Record) else _suspended(wait)
         case HandBack(crashed=crashed):
-            return "lost its database and will run again" if crashed else "was handed back"
+            return "broke off and will run again" if crashed else "was handed back"
     return "continues as new"
 
 

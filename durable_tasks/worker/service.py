@@ -4,14 +4,13 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durable_tasks.storage import db
+from durable_tasks.storage.link import Link
 from durable_tasks.worker import connections
 
 logger = logging.getLogger("durable_tasks")
@@ -36,6 +35,7 @@ class Service(threading.Thread):
         # How long the database may say nothing before the connection is taken for dead.
         self.patience = db.patience_ms() / 1000
         self.failing_since: float | None = None
+        self.outages = 0
         self._poked = threading.Event()
         self._look_again_at = 0.0
         self._done = threading.Event()
@@ -70,16 +70,16 @@ class Service(threading.Thread):
 
     def run(self) -> None:
         wrapper = self._connection = connections.dedicate(self.patience)
-        with wrapper.execute_wrapper(self._note_statement):
-            while not self._done.is_set():
-                self._poked.clear()
-                began = time.monotonic()
-                rest = self._try_tick(wrapper)
-                if self._look_again_at > began:
-                    again = max(self._look_again_at - time.monotonic(), 0)
-                    rest = again if rest is None else min(rest, again)
-                if rest != 0 and not self._done.is_set():
-                    self._poked.wait(rest)
+        db.use_link(Link(wrapper, db.settings, self._note_round_trip))
+        while not self._done.is_set():
+            self._poked.clear()
+            began = time.monotonic()
+            rest = self._try_tick(wrapper)
+            if self._look_again_at > began:
+                again = max(self._look_again_at - time.monotonic(), 0)
+                rest = again if rest is None else min(rest, again)
+            if rest != 0 and not self._done.is_set():
+                self._poked.wait(rest)
         connections.discard(wrapper)
 
     def _try_tick(self, wrapper: BaseDatabaseWrapper) -> float | None:
@@ -95,18 +95,17 @@ class Service(threading.Thread):
             return 0
         finally:
             self._waiting_since = None
-            wrapper.queries_log.clear()
         if self._failures:
             logger.info("The %s is working again.", self.job)
         self._failures, self._cuts, self.failing_since = 0, 0, None
         return rest
 
-    def _note_statement(self, execute: Callable[..., Any], *statement: Any) -> Any:
+    def _note_round_trip(self) -> None:
         self._waiting_since = time.monotonic()
-        return execute(*statement)
 
     def _note_failure(self, error: Exception) -> None:
         self._failures += 1
+        self.outages += 1
         self.failing_since = self.failing_since or time.monotonic()
         # Ever more rarely, so that a long outage does not flood the log.
         if self._failures.bit_count() == 1:

@@ -19,8 +19,6 @@ from durable_tasks.worker import connections
 from durable_tasks.worker.service import Presence
 from durable_tasks.worker.writer import Writer
 
-_READ_ONLY = "25006"
-
 
 class ThreadHost(Host):
     """Made on its thread, and kept between runs."""
@@ -36,6 +34,7 @@ class ThreadHost(Host):
         self._writer = writer
         self._on_abandoned = on_abandoned
         self._engine_connection = db.connection()
+        self._outages = writer.outages
 
     def write(self, write: Write) -> Answer:
         return self._writer.write(write)
@@ -98,18 +97,20 @@ class ThreadHost(Host):
                 timer.join()
                 raise Suspended
 
-    def lost_database(self, error: BaseException) -> bool:
-        if not isinstance(error, DatabaseError):
+    def lost_database(self, claim: Claim, error: BaseException) -> bool:
+        if not isinstance(error, DatabaseError) or not db.is_transient(error):
             return False
-        wrapper = self._engine_connection
-        read_only = getattr(error.__cause__, "sqlstate", None) == _READ_ONLY
-        if read_only and wrapper.connection is not None and db.is_standby():
-            connections.discard(wrapper)
-            return True
-        # Django closes a connection that it could not roll back, and may have opened another.
-        return db.is_disconnect(error)
+        # Only an outage that the writer meets too is free. That one also holds the next attempt
+        # back until it is over; any other needs the task's own backoff.
+        self.write(Write(claim))
+        return self._writer.outages != self._outages
 
     def drop_broken_connections(self) -> None:
+        engine_connection = self._engine_connection
+        if self._outages != self._writer.outages and not engine_connection.in_atomic_block:
+            # It may look alive, yet lead nowhere or to a server that is no longer the primary.
+            self._outages = self._writer.outages
+            connections.discard(engine_connection)
         for wrapper in self.connections:
             if not wrapper.in_atomic_block and connections.is_broken(wrapper):
                 connections.discard(wrapper)
