@@ -1,0 +1,68 @@
+"""An execution apart from its history: what it was given, where it is, and how it ended."""
+
+from dataclasses import dataclass
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from durable_tasks.admin import stored
+from durable_tasks.admin.stored import Phrase
+from durable_tasks.models import Execution, Subscription
+from durable_tasks.states import Status
+from durable_tasks.storage import progress
+from durable_tasks.values.codec import preview
+from durable_tasks.values.errors import ErrorInfo
+
+
+@dataclass(frozen=True)
+class Overview:
+    now: Phrase | None
+    arguments: list[str]
+    result: str | None
+    error: ErrorInfo | None
+    tags: list[str]
+    progress: list[str]
+    # None also if it has been deleted.
+    parent: Execution | None
+
+
+def read(execution: Execution) -> Overview:
+    parents = Execution.objects.only("task_name", "status")
+    return Overview(
+        now=whereabouts(execution),
+        arguments=stored.arguments(execution.arguments),
+        result=None if execution.result is None else preview(execution.result),
+        error=None if execution.error is None else stored.error(execution.error),
+        tags=[f"{name}={value!r}" for name, value in (execution.tags or {}).items()],
+        progress=[f"{name}={preview(text)}" for name, text in progress.read(execution.id).items()],
+        parent=parents.filter(id=execution.parent_id).first() if execution.parent_id else None,
+    )
+
+
+def whereabouts(execution: Execution) -> Phrase | None:
+    """What a live execution that is not running is waiting for."""
+    if execution.status == Status.WAITING:
+        if execution.waiting_on is not None:
+            return Phrase("at", execution.waiting_on)
+        return Phrase("until", time=execution.wake_at)
+    if execution.status != Status.PENDING:
+        return None
+    if execution.held:
+        return Phrase("until its map has room")
+    if execution.wake_at:
+        return Phrase("until", time=execution.wake_at)
+    return Phrase("and ready for a worker since", time=execution.ready_at)
+
+
+def subscriptions(execution: Execution) -> QuerySet[Subscription]:
+    """Its open subscriptions, oldest first, fit for `listens_for`."""
+    children = Execution.objects.filter(parent=execution, map_id=OuterRef("target"))
+    return execution.subscriptions.annotate(is_map=Exists(children)).order_by("id")
+
+
+def listens_for(subscription: Subscription) -> Phrase:
+    interest = {
+        "event_name": subscription.event_name,
+        "conditions": subscription.conditions,
+        "target": subscription.target,
+    }
+    return stored.interest(interest, is_map=getattr(subscription, "is_map", False))

@@ -1,0 +1,80 @@
+"""Stored values in words. None of it needs the project's classes, which may be gone."""
+
+import json
+from collections import Counter
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from durable_tasks.events.matching import describe
+from durable_tasks.values.codec import preview
+from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.previews import short_name
+from durable_tasks.values.tree import tag_of
+
+MAX_LENGTH = 2_000
+UNREADABLE = "<unreadable>"
+# What reading a row raises if it was edited by hand, or written by a newer release.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+
+
+class Phrase(NamedTuple):
+    """Words, then a stored value, an execution or a time that they lead up to."""
+
+    words: str = ""
+    code: str = ""
+    execution_id: str = ""
+    time: datetime | None = None
+
+
+def value(text: str) -> Phrase:
+    return Phrase(code=preview(text, MAX_LENGTH))
+
+
+def arguments(text: str) -> list[str]:
+    """Each argument as it would be written in the call."""
+    try:
+        call = json.loads(text)
+        tag, pairs = tag_of(call["kwargs"])
+        named = [(f"{name}=", node) for name, node in (pairs if tag else pairs.items())]
+        given = [("", node) for node in call["args"]] + named
+    except MALFORMED:
+        return [UNREADABLE]
+    return [name + preview(json.dumps(node)) for name, node in given]
+
+
+def error(text: str) -> ErrorInfo:
+    try:
+        return ErrorInfo.loads(text)
+    except MALFORMED:
+        return ErrorInfo(UNREADABLE, "")
+
+
+def interest(stored: dict[str, Any], *, is_map: bool = False) -> Phrase:
+    """What a subscription listens for."""
+    if is_map:
+        return Phrase("the end of all the map's children")
+    if stored.get("target"):
+        return Phrase("the end of", execution_id=str(stored["target"]))
+    return Phrase(code=describe(stored["event_name"], stored["conditions"]))
+
+
+def delivery(event_name: str | None, payload: str) -> Phrase:
+    """What a subscription received: an event, or with no name the end of executions."""
+    if event_name is None:
+        return _ends(json.loads(payload))
+    # A payload is a model's fields without its class.
+    fields = preview(f'{{"$model":["",{payload}]}}', MAX_LENGTH)
+    return Phrase(code=short_name(event_name) + fields)
+
+
+def _ends(ends: list[Any]) -> Phrase:
+    if len(ends) != 1:
+        counts = Counter(status for _, status, *_ in ends)
+        return Phrase(", ".join(f"{count:,} {status}" for status, count in counts.most_common()))
+    ((_, status, result, failure, cancel_reason),) = ends
+    if result is not None:
+        return Phrase(f"{status} with", value(result).code)
+    if status == "failed":
+        why = error(failure)
+        return Phrase("failed with", f"{why.type}: {why.message}"[:MAX_LENGTH])
+    return Phrase(f"was {status}{': ' if cancel_reason else ''}{cancel_reason}")
