@@ -62,6 +62,8 @@ class Listening(TextChoices):
 
     LIVE = "live"
     LOOKING_BACK = "looking_back"
+    # A mailbox that leaves further events in the log until it has been emptied.
+    FULL = "full"
 
 
 class Dispatch(TextChoices):

@@ -320,7 +320,13 @@ class Migration(migrations.Migration):
                 ("taken", models.IntegerField(db_default=0)),
                 (
                     "state",
-                    models.TextField(choices=[("live", "Live"), ("looking_back", "Looking Back")]),
+                    models.TextField(
+                        choices=[
+                            ("live", "Live"),
+                            ("looking_back", "Looking Back"),
+                            ("full", "Full"),
+                        ]
+                    ),
                 ),
                 ("since", models.DateTimeField(null=True)),
                 ("read_until", models.BigIntegerField(null=True)),

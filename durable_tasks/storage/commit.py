@@ -61,6 +61,7 @@ def commit_with(work: Callable[[], Save]) -> Answer:
     """
     with db.user_transaction():
         save = work()
+        db.limit_silence()
         if refusal := _fence([save]).get(save):
             db.roll_back()
             return refusal

@@ -148,8 +148,17 @@ def is_transient(error: BaseException) -> bool:
     return isinstance(error, lost | ImproperlyConfigured)
 
 
+def is_read_only(error: BaseException) -> bool:
+    return isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
+
+
 def limit_statements(milliseconds: int) -> None:
     query(f"SET LOCAL statement_timeout = {milliseconds}")
+
+
+def limit_silence() -> None:
+    """Have the server end this transaction, and free its locks, if the client goes quiet."""
+    query(f"SET LOCAL idle_in_transaction_session_timeout = {patience_ms()}")
 
 
 def act_for(worker_id: UUID | None) -> None:

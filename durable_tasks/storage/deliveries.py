@@ -1,5 +1,6 @@
 """Storing events under the subscriptions that they matched, and waking who waits for them."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from durable_tasks.states import Status
-from durable_tasks.storage import db, hints, locks
+from durable_tasks.storage import db, hints, locks, mailboxes
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS
+
+logger = logging.getLogger("durable_tasks")
 
 
 class Delivery(NamedTuple):
@@ -32,6 +35,7 @@ class _Receiver(NamedTuple):
     race_step_key: str | None
     is_mailbox: bool
     received: int
+    taken: int
 
 
 _RECEIVERS = f"""
@@ -49,11 +53,6 @@ SELECT {ADDRESS}, ordinal, 'event', 'succeeded', coalesce(given.payload, event.p
     event.name, given.sequence, given.emitted_at, {NOW}, {NOW}
 FROM {db.given(f"{ADDRESS_COLUMNS}, {_EVENT}")}
 LEFT JOIN {db.lookup("durable_tasks_emittedevent", "event", "event.id = event_id")} ON true
-"""
-
-_COUNT_RECEIVED = f"""
-UPDATE durable_tasks_subscription sub SET received = given.received
-FROM {db.given("id bigint, received int")} WHERE {db.by_key("sub.id", "given.id")}
 """
 
 # A wait for many is woken only by the last arrival that it needs.
@@ -82,13 +81,13 @@ def deliver(deliveries: Sequence[Delivery], looked_back: Collection[tuple[int, U
     # Read after the lock: a race may have tagged or removed a subscription since we matched it.
     receivers = _read_receivers([subscription_id for subscription_id, _ in touched])
 
-    counts = _store(deliveries, receivers)
     caught_up = [id_ for id_, _ in looked_back]
     if caught_up:
         db.query(
             "UPDATE durable_tasks_subscription SET state = 'live' WHERE id = ANY(%s::bigint[])",
             [db.array(caught_up)],
         )
+    counts = _store(deliveries, receivers)
 
     arrivals: Counter[UUID] = Counter()
     for id_, worth in (dict.fromkeys(counts, 1) | dict.fromkeys(caught_up, _ENOUGH)).items():
@@ -110,17 +109,35 @@ def _store(deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]) -> C
     """Write the events, and remove the subscriptions that wanted only one."""
     counts: Counter[int] = Counter()
     rows: list[dict[str, Any]] = []
+    full_at: dict[int, int | None] = {}
     for delivery in deliveries:
         receiver = receivers.get(delivery.subscription_id)
-        if receiver and (receiver.is_mailbox or not counts[receiver.id]):
-            counts[receiver.id] += 1
-            ordinal = receiver.received + counts[receiver.id]
-            rows.append(receiver._asdict() | delivery._asdict() | {"ordinal": ordinal})
+        if (
+            not receiver
+            or receiver.id in full_at
+            or (receiver.id in counts and not receiver.is_mailbox)
+        ):
+            continue
+        counts[receiver.id] += 1
+        ordinal = receiver.received + counts[receiver.id]
+        rows.append(receiver._asdict() | delivery._asdict() | {"ordinal": ordinal})
+        if receiver.is_mailbox and ordinal - receiver.taken >= mailboxes.MAX_BACKLOG:
+            full_at[receiver.id] = delivery.sequence
+            logger.warning(
+                "The mailbox %r of execution %s is full, with %d unread events. Later ones wait "
+                "in the event log until it has been emptied.",
+                receiver.key,
+                receiver.execution_id,
+                ordinal - receiver.taken,
+            )
     db.apply(_STORE, rows)
     served = [receivers[id_] for id_ in counts]
-    db.apply(
-        _COUNT_RECEIVED,
-        [{"id": r.id, "received": r.received + counts[r.id]} for r in served if r.is_mailbox],
+    mailboxes.count_received(
+        [
+            {"id": r.id, "received": r.received + counts[r.id], "full_at": full_at.get(r.id)}
+            for r in served
+            if r.is_mailbox
+        ]
     )
     if done := [receiver.id for receiver in served if not receiver.is_mailbox]:
         db.query(

@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
-from durable_tasks.storage import db
+from durable_tasks.states import Listening
+from durable_tasks.storage import db, hints
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, at_address
 
+# A mailbox with this many unread events stops copying more. Once emptied, it reads on in the
+# log from where it stopped, so nothing is dropped.
+MAX_BACKLOG = 10_000
+
 _TAKE = f"""
-UPDATE durable_tasks_subscription sub SET taken = given.ordinal
+UPDATE durable_tasks_subscription sub SET taken = given.ordinal,
+    state = CASE WHEN state = 'full' AND received = given.ordinal THEN 'looking_back' ELSE state END
 FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("sub")}
+RETURNING state
+"""
+
+_FILL = f"""
+UPDATE durable_tasks_subscription sub
+SET received = given.received, read_until = coalesce(full_at, read_until),
+    state = CASE WHEN full_at IS NULL THEN state ELSE 'full' END
+FROM {db.given("id bigint, received int, full_at bigint")} WHERE {db.by_key("sub.id", "given.id")}
 """
 
 _PUT_BACK = f"""
@@ -46,7 +60,13 @@ RETURNING sub.execution_id
 
 def take(events: Sequence[dict[str, Any]]) -> None:
     """Move each mailbox on past the event at this address."""
-    db.apply(_TAKE, events)
+    if (Listening.LOOKING_BACK,) in db.apply(_TAKE, events):
+        hints.after_commit(hints.Hint.DISPATCH)
+
+
+def count_received(rows: Sequence[dict[str, Any]]) -> None:
+    """Note how many events each holds, and at which sequence number one became full."""
+    db.apply(_FILL, rows)
 
 
 def put_back(events: Sequence[dict[str, Any]]) -> None:

@@ -15,8 +15,6 @@ from durable_tasks.worker import connections
 
 logger = logging.getLogger("durable_tasks")
 
-_MAX_BACK_OFF = 2.0
-
 
 @dataclass
 class Presence:
@@ -25,6 +23,8 @@ class Presence:
     # Changes when the worker finds itself reaped and registers anew.
     id: UUID
     stopping: threading.Event = field(default_factory=threading.Event)
+    # How often the server was found read-only. Older connections lead to a former primary.
+    failovers: int = 0
 
 
 class Service(threading.Thread):
@@ -36,6 +36,8 @@ class Service(threading.Thread):
         self.patience = db.patience_ms() / 1000
         self.failing_since: float | None = None
         self.outages = 0
+        self.max_back_off = 2.0
+        self._failovers = 0
         self._poked = threading.Event()
         self._look_again_at = 0.0
         self._done = threading.Event()
@@ -84,6 +86,10 @@ class Service(threading.Thread):
 
     def _try_tick(self, wrapper: BaseDatabaseWrapper) -> float | None:
         db.act_for(self.presence.id)
+        if self._failovers != self.presence.failovers:
+            # A thread that only reads would never find out by itself.
+            self._failovers = self.presence.failovers
+            connections.discard(wrapper)
         self._waiting_since = time.monotonic()
         try:
             rest = self.tick()
@@ -91,7 +97,7 @@ class Service(threading.Thread):
             self._waiting_since = None
             self._note_failure(error)
             connections.discard(wrapper)
-            self._done.wait(min(0.02 * 2 ** min(self._failures, 10), _MAX_BACK_OFF) * _jitter())
+            self._done.wait(min(0.02 * 2 ** min(self._failures, 10), self.max_back_off) * _jitter())
             return 0
         finally:
             self._waiting_since = None
@@ -106,6 +112,7 @@ class Service(threading.Thread):
     def _note_failure(self, error: Exception) -> None:
         self._failures += 1
         self.outages += 1
+        self.presence.failovers += db.is_read_only(error)
         self.failing_since = self.failing_since or time.monotonic()
         # Ever more rarely, so that a long outage does not flood the log.
         if self._failures.bit_count() == 1:

@@ -34,7 +34,7 @@ class ThreadHost(Host):
         self._writer = writer
         self._on_abandoned = on_abandoned
         self._engine_connection = db.connection()
-        self._outages = writer.outages
+        self._outages = self._count_outages()
 
     def write(self, write: Write) -> Answer:
         return self._writer.write(write)
@@ -103,14 +103,17 @@ class ThreadHost(Host):
         # Only an outage that the writer meets too is free. That one also holds the next attempt
         # back until it is over; any other needs the task's own backoff.
         self.write(Write(claim))
-        return self._writer.outages != self._outages
+        return self._count_outages() != self._outages
 
     def drop_broken_connections(self) -> None:
         engine_connection = self._engine_connection
-        if self._outages != self._writer.outages and not engine_connection.in_atomic_block:
+        if self._outages != self._count_outages() and not engine_connection.in_atomic_block:
             # It may look alive, yet lead nowhere or to a server that is no longer the primary.
-            self._outages = self._writer.outages
+            self._outages = self._count_outages()
             connections.discard(engine_connection)
         for wrapper in self.connections:
             if not wrapper.in_atomic_block and connections.is_broken(wrapper):
                 connections.discard(wrapper)
+
+    def _count_outages(self) -> int:
+        return self._writer.outages + self._presence.failovers
