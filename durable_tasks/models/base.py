@@ -1,4 +1,4 @@
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.db import models
 
@@ -21,3 +21,10 @@ class EngineModel(models.Model):
     class Meta:
         abstract = True
         base_manager_name = "objects"
+
+
+class ContainmentIndex(models.Index):
+    """A GIN index. Django's own would make every project install `django.contrib.postgres`."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        return super().create_sql(model, schema_editor, using=" USING gin", **kwargs)

@@ -40,15 +40,16 @@ class EmittedEvent(EngineModel):
                 fields=["emitted_at"],
                 condition=Q(state=Dispatch.PENDING),
             ),
+            # The conditions differ so that each query can use only the index meant for it.
             models.Index(
                 name="durable_event_log",
                 fields=["name", "sequence"],
-                condition=Q(state=Dispatch.DISPATCHED),
+                condition=Q(state=Dispatch.DISPATCHED, sequence__isnull=False),
             ),
             models.Index(
                 name="durable_event_log_time",
                 fields=["name", "emitted_at"],
-                condition=Q(state=Dispatch.DISPATCHED),
+                condition=Q(state=Dispatch.DISPATCHED, dispatched_at__isnull=False),
             ),
         ]
         constraints = [

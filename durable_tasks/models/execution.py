@@ -1,10 +1,9 @@
 from typing import Self
 
-from django.contrib.postgres.indexes import GinIndex
 from django.db import models
 from django.db.models import Q
 
-from durable_tasks.models.base import EngineModel, EngineQuerySet
+from durable_tasks.models.base import ContainmentIndex, EngineModel, EngineQuerySet
 from durable_tasks.states import ENDED, LIVE, Cancellation, Status
 
 
@@ -114,7 +113,7 @@ class Execution(EngineModel):
                 fields=["map_id", "held", "map_index"],
                 condition=Q(map_id__isnull=False, status__in=LIVE),
             ),
-            GinIndex(
+            ContainmentIndex(
                 name="durable_execution_tags",
                 fields=["tags"],
                 opclasses=["jsonb_path_ops"],

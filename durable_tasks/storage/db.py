@@ -105,7 +105,12 @@ def lookup(table: str, alias: str, condition: str) -> str:
     return f"LATERAL (SELECT * FROM {table} {alias} WHERE {condition} OFFSET 0) {alias}"
 
 
-pack = json.JSONEncoder(default=str, separators=(",", ":"), check_circular=False).encode
+def _as_text(value: object) -> str:
+    # PostgreSQL takes a UUID without its hyphens, which is three times as quick to write.
+    return f"{value.int:032x}" if type(value) is UUID else str(value)
+
+
+pack = json.JSONEncoder(default=_as_text, separators=(",", ":"), check_circular=False).encode
 
 
 def apply(sql: str, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
@@ -115,7 +120,7 @@ def apply(sql: str, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
 
 def array(values: Iterable[UUID | int]) -> str:
     """An array literal, which is far cheaper than having the driver adapt each item."""
-    return "{" + ",".join(map(str, values)) + "}"
+    return "{" + ",".join(map(_as_text, values)) + "}"
 
 
 def in_transaction() -> bool:

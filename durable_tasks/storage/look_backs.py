@@ -34,7 +34,8 @@ _WATCHERS = f"{ends.WATCHER} WHERE {_DUE} AND target IS NOT NULL ORDER BY id LIM
 
 _FIRST_SINCE = """
 SELECT min(sequence + 0) - 1 FROM durable_tasks_emittedevent
-WHERE state = 'dispatched' AND name = %s::text AND emitted_at >= %s::timestamptz
+WHERE state = 'dispatched' AND dispatched_at IS NOT NULL
+    AND name = %s::text AND emitted_at >= %s::timestamptz
 """
 
 _LOG = f"""

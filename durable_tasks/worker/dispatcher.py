@@ -1,11 +1,17 @@
 """Delivers events, performs look-backs and fires timers."""
 
+import time
+
 from durable_tasks import conf
 from durable_tasks.storage import dispatch, look_backs, timers
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
 _RETRY_SOON = 0.02
+# Events that come in a stream are left to gather for a moment, since every batch costs four
+# transactions however small it is. A lone event is never held up.
+_GATHER_PER_EVENT = 0.002
+_MAX_GATHER = 0.03
 
 
 class Dispatcher(Service):
@@ -21,12 +27,12 @@ class Dispatcher(Service):
             if agenda.next_timer is None:
                 return self._poll
             return min((agenda.next_timer - agenda.now).total_seconds(), self._poll)
-        done = [
-            agenda.has_look_backs and look_backs.look_back(),
-            agenda.has_events and dispatch.dispatch(),
-            agenda.has_due_timers and timers.fire(),
-        ]
-        if any(done):
+        looked = agenda.has_look_backs and look_backs.look_back()
+        dispatched = agenda.has_events and dispatch.dispatch()
+        fired = agenda.has_due_timers and timers.fire()
+        if dispatched and dispatched < dispatch.BATCH // 2:
+            time.sleep(min((dispatched - 1) * _GATHER_PER_EVENT, _MAX_GATHER))
+        if looked or dispatched or fired:
             self._pause = _RETRY_SOON
             return 0
         self._pause = min(self._pause * 1.5, self._poll)

@@ -1,0 +1,216 @@
+"""Cost follows live work: the statements that a job takes, and the rows that each reads."""
+
+from contextlib import contextmanager
+
+import pytest
+from django.apps import apps
+from django.db import connection
+
+from durable_tasks import Cancelled, Event, Retry, Status, emit, emit_many, get_execution, task
+from durable_tasks.client import registry
+from durable_tasks.models import EmittedEvent, Execution, Step, Subscription
+from durable_tasks.replay.waits import interest_in
+from durable_tasks.states import Kind
+from durable_tasks.storage import claims, commit, db, dispatch, workers
+from durable_tasks.storage.link import Link
+from durable_tasks.storage.rows import Address
+from durable_tasks.storage.writes import Branch, Finish, Register, Save
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+TABLES = [model._meta.db_table for model in apps.get_app_config("durable_tasks").get_models()]
+CROWD = 10_000
+
+
+class Order(Event):
+    status: str
+    order_id: int
+
+
+def paid(order_id):
+    return Order.where(status="paid", order_id=order_id)
+
+
+def sql(text):
+    with connection.cursor() as cursor:
+        cursor.execute(text)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def linked():
+    """This thread talks to the database as a worker's does. Yields the link and its trips."""
+    trips = []
+    link = Link(connection, db.settings, lambda: trips.append(1))
+    db.use_link(link)
+    try:
+        yield link, trips
+    finally:
+        db.use_link(None)
+        connection.close()
+
+
+@task
+def leaf(ctx, number):
+    return ctx.step("step", int, number)
+
+
+@task
+def patient(ctx, order_id):
+    try:
+        ctx.wait_for_any("race", paid=paid(order_id), timeout="1000d")
+    except Cancelled:
+        ctx.step("undo", int)
+
+
+@task(retry=Retry(delay="1s"))
+def everything(ctx, other, continued=False):
+    mailbox = ctx.listen("mailbox", paid(-1))
+    if continued:
+        return mailbox.wait().order_id
+    ctx.report(stage=1)
+    ctx.sleep("sleep", "1s")
+    assert ctx.attempt > 1
+    loser, victim = ctx.subscribe("loser", paid(-2)), ctx.start("victim", patient, -2)
+    ctx.emit("emit", Order(status="paid", order_id=-1))
+    ctx.wait_for_any("race", loser=loser, mailbox=mailbox, inline=paid(-3), timeout="1h")
+    ctx.wait_for_any("poll", inline=paid(-3), timeout="1s")
+    ctx.wait_for_event("early", paid(-1).since(ctx.created_at))
+    victim.cancel()
+    ctx.wait_for_all("ends", victim=victim, other=get_execution(other))
+    ctx.map("map", leaf, range(3), concurrency=2)
+    ctx.emit("emit", Order(status="paid", order_id=-1))
+    return ctx.continue_as_new(other, True)
+
+
+def play(durable, name):
+    handle = everything.start(leaf.using(dedupe_key=name).start(1).id)
+    emit(Order(status="new", order_id=-1), dedupe_key=name)
+    durable.advance("1m")
+    assert handle.result() == -1
+
+
+def clone(model, where, **changes):
+    columns = [f.column for f in model._meta.concrete_fields if f.column != "id" or "id" in changes]
+    values = ", ".join(changes.get(column, column) for column in columns)
+    table = model._meta.db_table
+    sql(
+        f"INSERT INTO {table} ({', '.join(columns)}) "
+        f"SELECT {values} FROM {table}, generate_series(1, {CROWD}) n WHERE {where}"
+    )
+
+
+def add_crowd(waiting, ended):
+    """Waiting, delayed, ended and unserved executions, and a log of old events."""
+    for label, handle in [("waiting", waiting), ("ended", ended)]:
+        new_id, its = f"md5('{label}' || n)::uuid", f"execution_id = '{handle.id}'"
+        clone(Execution, f"id = '{handle.id}'", id=new_id, dedupe_key="n::text", dedupe_round="1")
+        clone(Step, its, execution_id=new_id)
+        clone(Subscription, its, execution_id=new_id, index_key="n")
+    clone(
+        Execution,
+        f"id = '{ended.id}'",
+        id="md5('child' || n)::uuid",
+        parent_id=f"'{waiting.id}'",
+        map_id="md5('map' || n / 100)::uuid",
+    )
+    clone(
+        EmittedEvent,
+        "dedupe_key = 'first'",
+        dedupe_key="n::text",
+        sequence="-n",
+        emitted_at="emitted_at - interval '1 day'",
+    )
+
+
+_READ = """
+SELECT sum(pg_stat_get_xact_tuples_returned(oid)), sum(pg_stat_get_xact_blocks_fetched(oid))
+FROM pg_class WHERE relname LIKE 'durable%'
+"""
+
+
+@pytest.mark.parametrize("plans", ["made while empty", "made on stale statistics", "fresh"])
+def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
+    sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
+    with linked() as (link, _):
+        play(durable, "first")
+        waiting, ended = patient.start(0), leaf.start(0)
+        durable.drain()
+        add_crowd(waiting, ended)
+        if plans != "made while empty":
+            sql(f"ANALYZE {', '.join(TABLES)}" if plans == "fresh" else "DISCARD PLANS")
+        heavy = {}
+
+        def measured(text, params, query=link.query):
+            if link._unsent:
+                link._flush()
+            before = sql(_READ)[0]
+            rows = query(text, params)
+            if link._unsent:
+                link._flush()
+            tuples, blocks = (now - then for now, then in zip(sql(_READ)[0], before, strict=True))
+            if tuples > 500 or blocks > 100:
+                heavy[" ".join(text.split())[:600]] = (int(tuples), int(blocks))
+            return rows
+
+        # The counters are those of one transaction.
+        with link.transaction():
+            monkeypatch.setattr(link, "query", measured)
+            play(durable, "second")
+
+    assert heavy == {}
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_round_trips_do_not_grow_with_the_batch(count):
+    leaf.start_many([(1,)] * count)
+    scope = claims.Scope(registry.names())
+    with linked() as (link, trips):
+        worker_id = workers.register(scope, 1)
+
+        def trips_of(work):
+            """Once the statements are prepared, which a rehearsal that is rolled back sees to."""
+            with pytest.raises(ZeroDivisionError), link.transaction():
+                work()
+                raise ZeroDivisionError
+            trips.clear()
+            return work(), len(trips)
+
+        def register(batch):
+            key = Address("wait", 1)
+            return commit.commit(
+                [
+                    Register(c, key, Kind.WAIT, [Branch("e", Kind.WAIT, key, wanted[n])], 1, None)
+                    for n, c in enumerate(batch)
+                ]
+            )
+
+        def claim():
+            return claims.claim(worker_id, scope, count).claims
+
+        wanted = [interest_in(paid(n)) for n in range(count)]
+        taken = {}
+        batch, taken["claim"] = trips_of(claim)
+        step = Address("step", 1)
+        _, taken["step"] = trips_of(
+            lambda: commit.commit([Save(c, step, Kind.STEP) for c in batch])
+        )
+        _, taken["suspend"] = trips_of(lambda: register(batch))
+        emit_many(Order(status="paid", order_id=n) for n in range(count))
+        _, taken["dispatch"] = trips_of(dispatch.dispatch)
+        batch, taken["resume"] = trips_of(claim)
+        _, taken["settle"] = trips_of(lambda: register(batch))
+        _, taken["finish"] = trips_of(
+            lambda: commit.commit([Finish(c, Status.SUCCEEDED, "1") for c in batch])
+        )
+
+    assert Execution.objects.filter(status=Status.SUCCEEDED).count() == count
+    assert taken == {
+        "claim": 2,
+        "step": 3,
+        "suspend": 5,
+        "dispatch": 8,
+        "resume": 3,
+        "settle": 5,
+        "finish": 3,
+    }
