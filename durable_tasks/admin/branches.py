@@ -24,7 +24,7 @@ Sources = Mapping[Place, Step]
 class Branch:
     name: str
     awaits: Phrase
-    # "won", "lost", "arrived", "missed" or "waiting". Empty if the wait was called off.
+    # "won", "lost", "arrived", "missed", "expired", "waiting", or empty where none applies.
     state: str
     brought: Phrase | None = None
 
@@ -131,7 +131,7 @@ def _state(wait: Step, described: dict[str, Any], counted: bool, sources: Source
 def _timeout_state(wait: Step) -> str:
     is_a_race = wait.kind == Kind.RACE
     if wait.status == Outcome.TIMED_OUT:
-        return "won" if is_a_race else "arrived"
+        return "won" if is_a_race else "expired"
     if wait.status == Outcome.OPEN:
         return "waiting"
     return "lost" if is_a_race and wait.status == Outcome.SUCCEEDED else ""

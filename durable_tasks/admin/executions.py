@@ -32,7 +32,7 @@ class _LightList(ChangeList):
 
 
 class ExecutionAdmin(_ModelAdmin):
-    list_display = ("id", "task_name", "state", "queue", "created", "finished")
+    list_display = ("execution", "state", "queue", "created", "finished")
     list_filter = ("status",)
     search_fields = ("id",)
     search_help_text = "An execution's id, or the start of one."
@@ -82,6 +82,12 @@ class ExecutionAdmin(_ModelAdmin):
     ) -> HttpResponse:
         return super().render_change_form(
             request, context | _page(request, context["original"]), *args, **kwargs
+        )
+
+    @admin.display(description="execution")
+    def execution(self, execution: Execution) -> str:
+        return format_html(
+            '{} <span class="durable-id">{}</span>', execution.task_name, execution.id
         )
 
     @admin.display(description="status")

@@ -12,6 +12,18 @@ from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.previews import short_name
 
+# Next to a child or a subscription, "succeeded" would read as that one's own outcome.
+_ONCE_MADE: dict[str, str] = {
+    Kind.SUBSCRIBE: "opened",
+    Kind.LISTEN: "opened",
+    Kind.TIMER: "set",
+    Kind.CHILD: "started",
+    Kind.MAP: "started",
+    Kind.CANCEL: "requested",
+    Kind.EVENT: "received",
+    Kind.RACE: "settled",
+}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -27,11 +39,8 @@ class Entry:
         step = self.step
         if step.status == Outcome.OPEN:
             return "retrying" if step.kind == Kind.STEP else "waiting"
-        if step.kind == Kind.EVENT:
-            return "received"
         if step.status == Outcome.SUCCEEDED and step.kind != Kind.STEP:
-            # To say "succeeded" of a child's start would read as the child's own outcome.
-            return "closed" if step.closed_at else "done"
+            return "closed" if step.closed_at else _ONCE_MADE.get(step.kind, "done")
         return step.status.replace("_", " ")
 
 
@@ -70,7 +79,7 @@ def _summary(step: Step) -> Phrase | None:
         case Kind.SLEEP:
             return Phrase("Until", time=step.deadline)
         case Kind.TIMER:
-            return Phrase("Set for", time=step.deadline)
+            return Phrase("For", time=step.deadline)
         case Kind.EMIT:
             return Phrase(code=short_name(detail["event_name"]))
         case Kind.SUBSCRIBE | Kind.LISTEN:
@@ -78,11 +87,9 @@ def _summary(step: Step) -> Phrase | None:
         case Kind.EVENT:
             return stored.delivery(step.event_name, step.result or "")
         case Kind.CHILD:
-            return Phrase("Started", execution_id=detail["interest"]["target"])
+            return Phrase(execution_id=detail["interest"]["target"])
         case Kind.MAP:
-            return Phrase("Started a child per item" if detail else "Had no items")
-        case Kind.CANCEL:
-            return Phrase("Asked for the child to be cancelled")
+            return Phrase("One child per item" if detail else "Had no items")
         case Kind.CONTINUE:
             return Phrase("Continued as new. Replay reads nothing above this row.")
     return None

@@ -86,6 +86,7 @@ def test_timer_mailbox_and_child_as_branches(durable, read):
     durable.drain()
 
     history = read(handle, "history")
+    assert re.search("listen inbox opened .* timer due set .* child ship started", history)
     assert "mail lost thread.replied late lost a timer set for 2" in history
     assert re.search(r"child won the end of \S+ → failed with PermanentError: out of", history)
     assert "event inbox received thread.replied(approval=4)" in history
