@@ -14,7 +14,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from durable_tasks.parsing import show
 from durable_tasks.values.classes import reference_to
 from durable_tasks.values.refusals import MAX_DEPTH, Refusal, TooDeep, unsupported
-from durable_tasks.values.scalars import PACKERS
+from durable_tasks.values.scalars import PACKERS, packer_for_stand_in
 from durable_tasks.values.state import Values, split_dataclass, split_model
 from durable_tasks.values.tree import META, Node, dump, has_surrogates, needs_escape
 
@@ -108,6 +108,8 @@ def _pack_instance(value: Any, cls: type, depth: int) -> Node:
     # A lazy value has the methods of the type that it promises.
     if issubclass(cls, SafeString) or (issubclass(cls, Promise) and hasattr(cls, "casefold")):
         return pack(str.__str__(str(value)))
+    if packer := packer_for_stand_in(cls):
+        return packer(value)
     raise unsupported(value)
 
 

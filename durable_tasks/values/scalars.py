@@ -75,6 +75,14 @@ PACKERS: dict[type, Callable[[Any], Node]] = {
     timedelta: lambda value: {"$timedelta": [value.days, value.seconds, value.microseconds]},
 }
 
+
+def packer_for_stand_in(cls: type) -> Callable[[Any], Node] | None:
+    """While time is frozen, freezegun's two classes are what `date` and `datetime` name."""
+    if cls.__module__ == "freezegun.api":
+        return next((PACKERS[base] for base in cls.__mro__ if base in PACKERS), None)
+    return None
+
+
 UNPACKERS: dict[str, Callable[[Node], Any]] = {
     "$str": lambda body: b64decode(body).decode("utf-8", "surrogatepass"),
     "$int": lambda body: int(body, 16),
