@@ -1,15 +1,26 @@
-"""Makes a step inside a test's transaction behave as it does on a worker, where there is none."""
+"""Makes a connection inside a test's transaction behave as a worker's, which is inside none.
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+Django is told that the connection is in autocommit mode, and each transaction that it then
+begins, be it a single statement, is a savepoint underneath. So `on_commit`, `durable=True`,
+`select_for_update` and a caught `IntegrityError` follow Django's own rules.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import Any
 
 import psycopg
-from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
-# The connections on which an atomic step is under way.
-_committing: list[BaseDatabaseWrapper] = []
+_SAVEPOINT = "durable_tasks_kit"
+
+_IMMEDIATE_CONSTRAINTS = """
+SELECT string_agg(connamespace::regnamespace || '.' || quote_ident(conname), ',')
+FROM pg_constraint
+WHERE condeferrable AND NOT condeferred AND has_schema_privilege(connamespace, 'USAGE')
+"""
 
 
 def is_aborted(connection: BaseDatabaseWrapper) -> bool:
@@ -20,54 +31,141 @@ def is_aborted(connection: BaseDatabaseWrapper) -> bool:
     )
 
 
-@contextmanager
-def imitate(connections: Sequence[BaseDatabaseWrapper]) -> Iterator[None]:
-    """For a plain step: its writes stay even if it raises, and its `on_commit` callbacks run."""
-    with ExitStack() as stack:
-        for connection in connections:
-            if connection.in_atomic_block and connection not in _committing:
-                stack.enter_context(_running_callbacks(connection))
-                stack.enter_context(_savepoint(connection))
-        yield
+class Autocommit:
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self.connection = connection
+        # In one of its own statements, which must not be interrupted.
+        self.busy = False
+        self._postgresql = connection.vendor == "postgresql"
+        self._begun = False
+        self._paused = False
+        self._other_state = _outside_any_transaction()
 
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        hooks = {
+            "_commit": self._commit,
+            "_rollback": self._rollback,
+            "_set_autocommit": _nothing,
+            "_start_transaction_under_autocommit": _nothing,
+            # Closing would end the test's transaction.
+            "close": _nothing,
+        }
+        attributes = vars(self.connection)
+        shadowed = {name: attributes[name] for name in hooks if name in attributes}
+        attributes.update(hooks)
+        self._swap_state()
+        try:
+            with self.connection.execute_wrapper(self._execute):
+                yield
+        finally:
+            self._swap_state()
+            for name in hooks:
+                del attributes[name]
+            attributes.update(shadowed)
+            self._rollback()
 
-@contextmanager
-def committing(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    """For an atomic step, whose callbacks run only once its record is in."""
-    with _running_callbacks(connection):
-        _committing.append(connection)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Show the test's transaction as it is. Not for use while `in_transaction`."""
+        self._swap_state()
+        self._paused = True
         try:
             yield
         finally:
-            _committing.remove(connection)
+            self._paused = False
+            self._swap_state()
+
+    @property
+    def in_transaction(self) -> bool:
+        return not self.connection.autocommit
+
+    def reset(self) -> None:
+        """Roll back what was left open."""
+        self._rollback()
+        vars(self.connection).update(_outside_any_transaction())
+
+    def _swap_state(self) -> None:
+        current = {name: getattr(self.connection, name) for name in self._other_state}
+        vars(self.connection).update(self._other_state)
+        self._other_state = current
+
+    def _execute(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        # Only PostgreSQL aborts a transaction for one failed statement.
+        if self._paused or not (self._postgresql or self.in_transaction):
+            return execute(sql, *rest)
+        if isinstance(sql, str) and sql.lstrip()[:15].upper() == "SET TRANSACTION":
+            # A savepoint cannot have a mode of its own.
+            return None
+        try:
+            self._begin()
+            result = execute(sql, *rest)
+            if not self.in_transaction:
+                self._commit()
+        except BaseException:
+            if not self.in_transaction:
+                self._rollback()
+            raise
+        return result
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self._send([f"SAVEPOINT {_SAVEPOINT}"], begun=True)
+
+    def _commit(self) -> None:
+        if self._begun:
+            checks = self._constraint_checks if self._postgresql else []
+            self._send([*checks, *self._release], begun=False)
+
+    def _rollback(self) -> None:
+        if self._begun:
+            self._send([f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}", *self._release], begun=False)
+
+    @property
+    def _release(self) -> list[str]:
+        return [] if self.connection.vendor == "oracle" else [f"RELEASE SAVEPOINT {_SAVEPOINT}"]
+
+    @cached_property
+    def _constraint_checks(self) -> list[str]:
+        """Check the deferred constraints as a commit would, then put each back as declared."""
+        with self._cursor() as cursor:
+            cursor.execute(_IMMEDIATE_CONSTRAINTS)
+            (immediate,) = cursor.fetchone()
+        checks = ["SET CONSTRAINTS ALL IMMEDIATE", "SET CONSTRAINTS ALL DEFERRED"]
+        return [*checks, f"SET CONSTRAINTS {immediate} IMMEDIATE"] if immediate else checks
+
+    def _send(self, statements: list[str], *, begun: bool) -> None:
+        with self._cursor() as cursor:
+            for statement in [";".join(statements)] if self._postgresql else statements:
+                cursor.execute(statement)
+            self._begun = begun
+
+    @contextmanager
+    def _cursor(self) -> Iterator[Any]:
+        """The driver's own, so that assertNumQueries() does not count these statements."""
+        self.busy = True
+        try:
+            with (
+                self.connection.wrap_database_errors,
+                closing(self.connection.create_cursor()) as raw,
+            ):
+                yield raw
+        finally:
+            self.busy = False
 
 
-@contextmanager
-def _savepoint(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    """Rolled back only after a database error, which would otherwise end the whole test."""
-    block = transaction.atomic(connection.alias)
-    # As with a TestCase's own blocks, atomic(durable=True) may be opened inside it.
-    block._from_testcase = True  # type: ignore[attr-defined]
-    block.__enter__()
-    try:
-        yield
-    finally:
-        connection.needs_rollback = is_aborted(connection)
-        block.__exit__(None, None, None)
+def _outside_any_transaction() -> dict[str, Any]:
+    return {
+        "autocommit": True,
+        "in_atomic_block": False,
+        "atomic_blocks": [],
+        "savepoint_ids": [],
+        "commit_on_exit": True,
+        "needs_rollback": False,
+        "run_on_commit": [],
+        "run_commit_hooks_on_set_autocommit_on": False,
+    }
 
 
-@contextmanager
-def _running_callbacks(connection: BaseDatabaseWrapper) -> Iterator[None]:
-    start = len(connection.run_on_commit)
-    try:
-        yield
-    finally:
-        # Taken off the list, so that captureOnCommitCallbacks() does not run them a second time.
-        while len(connection.run_on_commit) > start:
-            _, callback, robust = connection.run_on_commit.pop(start)
-            try:
-                callback()
-            except Exception:
-                if not robust:
-                    del connection.run_on_commit[start:]
-                    raise
+def _nothing(*_: object) -> None:
+    pass

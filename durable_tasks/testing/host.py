@@ -1,30 +1,44 @@
 """Runs one claim in the test's own thread, with the test's stubs, crashes and strictness."""
 
 import re
-import signal
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NoReturn
 from unittest.mock import Mock
-from uuid import UUID
 
+from asgiref.sync import async_to_sync
 from django.db import connections
 
 from durable_tasks.client import scope
-from durable_tasks.exceptions import Cancelled, Suspended
+from durable_tasks.exceptions import Cancelled, Suspended, UsageError
 from durable_tasks.replay import steps
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.run import run
 from durable_tasks.replay.step_info import StepInfo
-from durable_tasks.states import Status
-from durable_tasks.storage import commit, db, workers
+from durable_tasks.states import Outcome, Status
+from durable_tasks.storage import commit, db
 from durable_tasks.storage.rows import Address, Claim, Record
-from durable_tasks.storage.writes import Answer, Finish, HandBack, Release, Save, Signal, Write
-from durable_tasks.testing import autocommit
+from durable_tasks.storage.writes import (
+    Answer,
+    BackOff,
+    Finish,
+    HandBack,
+    Register,
+    Release,
+    Report,
+    Save,
+    Signal,
+    Write,
+)
+from durable_tasks.testing import clocks
+from durable_tasks.testing.alarm import Alarm, Interrupted
+from durable_tasks.testing.autocommit import Autocommit
+from durable_tasks.testing.limits import Limits, Tally
+from durable_tasks.testing.script import Script
+from durable_tasks.values.errors import ErrorInfo
 
 _WRITES = re.compile(
     r"\s*(WITH\b.*\b)?(INSERT\s+INTO|UPDATE\s+\S+\s+SET|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE)\b",
@@ -32,75 +46,70 @@ _WRITES = re.compile(
 )
 
 
-@dataclass
-class Script:
-    """What the test has asked to happen to steps, and which it has seen."""
-
-    stubs: dict[str, Mock] = field(default_factory=dict)
-    crashes: list[str] = field(default_factory=list)
-    reached: set[str] = field(default_factory=set)
-    ran: set[str] = field(default_factory=set)
-
-
 class _Violation(BaseException):
     """Not an `Exception`, so that the body cannot catch it and the engine does not retry it."""
 
 
 class KitHost(Host):
-    def __init__(self, script: Script, claim: Claim, *, strict: bool) -> None:
+    def __init__(
+        self, script: Script, claim: Claim, *, strict: bool, tally: Tally | None = None
+    ) -> None:
         self.connections = [connections[alias] for alias in connections]
-        # Stopped by the kit rather than by the body, and to be run again at once.
-        self.restarted = False
+        self._imitations = [Autocommit(c) for c in self.connections if c.in_atomic_block]
         self._script = script
+        self._tally = tally or Tally(Limits())
         self._claim = claim
         self._strict = strict
-        self._unseen = set(claim.history)
+        self._unseen = _to_be_replayed(claim, script)
         self._recorded = False
+        # Stopped by the kit rather than by the body, and to be run again at once.
+        self._restarted = False
         self._violation: str | None = None
         self._thread = threading.get_ident()
-        self._from_other_threads: list[Write] = []
-
-    @staticmethod
-    def sign_off(worker_id: UUID) -> None:
-        if not autocommit.is_aborted(db.connection()):
-            workers.deregister(worker_id)
+        self._held_reports: list[Report] = []
+        self._watching = True
+        self._committing = False
 
     def run(self) -> None:
         __tracebackhide__ = True
         with ExitStack() as stack:
             for connection in self.connections if self._strict else ():
                 stack.enter_context(connection.execute_wrapper(self._watch_statement))
+            for imitation in self._imitations:
+                stack.enter_context(imitation.applied())
             with suppress(_Violation):
                 run(self._claim, self)
-        if self._violation:
-            raise AssertionError(f"{self._claim.task_name}: {self._violation}")
-        if self.restarted:
-            commit.commit([HandBack(self._claim)])
+        if complaint := self._violation or self._tally.run(self._claim, restarted=self._restarted):
+            raise AssertionError(f"{self._claim.task_name}: {complaint}")
+        if self._restarted:
+            commit.commit([*self._held_reports, HandBack(self._claim)])
 
     def write(self, write: Write) -> Answer:
         if self._violation:
             return Signal.FENCED
-        if threading.get_ident() != self._thread:
-            # A report from an async step. Only the test's thread can see the test's transaction.
-            self._from_other_threads.append(write)
+        if isinstance(write, Report) and not self._can_commit():
+            self._held_reports.append(write)
             return Signal.DONE
-        with _as_engine():
-            while self._from_other_threads:
-                commit.commit([self._from_other_threads.pop(0)])
-            answer = commit.commit([write])[0]
-        self._recorded |= isinstance(answer, Record)
-        return answer
+        self._note_failure(write.step if isinstance(write, BackOff) and write.step else write)
+        with self._as_engine():
+            self._check_deadline(write)
+            self._send_held_reports()
+            return self._counted(commit.commit([write])[0])
 
     def write_with(self, work: Callable[[], Save]) -> Answer:
-        with _as_engine(), autocommit.committing(db.connection()):
+        # A dedupe key's start is the engine's own write, though it is made from the body.
+        with self._unwatched():
             answer = super().write_with(work)
-        self._recorded = True
-        return answer
+        with self._as_engine():
+            self._send_held_reports()
+        return self._counted(answer)
 
     def release(self, release: Release) -> None:
         if self._strict and isinstance(release, Finish) and release.status is not Status.FAILED:
             self.wants_back(release.claim)
-        if not self.restarted:
+        if not self._restarted:
+            for imitation in self._imitations:
+                imitation.reset()
             self.write(release)
 
     def wants_back(self, claim: Claim) -> bool:
@@ -110,20 +119,20 @@ class KitHost(Host):
                 f"a replay did not repeat the {claim.history[first].kind} {first.key!r}. Keys, and "
                 "the way through the body, must depend only on arguments and recorded results."
             )
-        self.restarted = self._strict and self._recorded
-        return self.restarted
+        self._restarted = self._strict and self._recorded
+        return self._restarted
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         script = self._script
         script.ran.add(step.key)
         if step.key in script.stubs:
             script.reached.add(step.key)
-            fn = script.stubs[step.key]
-        with autocommit.imitate(self.connections):
+            fn = partial(_call_stub, script.stubs[step.key])
+        with self._ending_its_transactions(step):
             value = fn(*args, **kwargs)
         if step.key in script.crashes:
             script.crashes.remove(step.key)
-            self.restarted = True
+            self._restarted = True
             raise Suspended
         return value
 
@@ -131,13 +140,16 @@ class KitHost(Host):
     def time_limit(
         self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool
     ) -> Iterator[None]:
-        started = time.monotonic()
+        alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:
-            with _alarm(limit.total_seconds()):
+            with alarm.set():
                 yield
-        except _Alarm:
-            raise steps.too_late(limit) from None
-        if time.monotonic() - started > limit.total_seconds():
+        except (Interrupted, Exception) as error:
+            if not alarm.overdue:
+                raise
+            # Its traceback shows where the step was stuck.
+            raise steps.too_late(limit).with_traceback(error.__traceback__) from None
+        if alarm.overdue:
             raise steps.too_late(limit)
 
     def owns(self, error: BaseException) -> bool:
@@ -154,8 +166,75 @@ class KitHost(Host):
             "recorded with. Read the time, random values and the database in a step of their own."
         )
 
+    def _can_commit(self) -> bool:
+        """Not from an async step's thread, nor in a transaction that may yet roll back."""
+        if threading.get_ident() != self._thread:
+            return False
+        return not db.in_transaction() and not any(i.in_transaction for i in self._imitations)
+
+    def _in_own_statement(self) -> bool:
+        return self._committing or any(imitation.busy for imitation in self._imitations)
+
+    def _send_held_reports(self) -> None:
+        if reports := self._held_reports[:]:
+            del self._held_reports[: len(reports)]
+            commit.commit(reports)
+
+    def _counted(self, answer: Answer) -> Answer:
+        if isinstance(answer, Record):
+            self._recorded = True
+            if complaint := self._tally.call(self._claim):
+                self._fail(complaint)
+        return answer
+
+    def _note_failure(self, write: Write) -> None:
+        if isinstance(write, Save | BackOff | Finish) and write.error:
+            where = f"step {write.address.key!r}" if isinstance(write, Save) else "the body"
+            error = ErrorInfo.loads(write.error)
+            self._script.failures.append(f"{self._claim.task_name}, {where}:\n{error.traceback}")
+
+    def _check_deadline(self, write: Write) -> None:
+        if not isinstance(write, Register | Save) or write.address in self._claim.history:
+            return
+        moment = write.timeout if isinstance(write, Register) else write.deadline
+        if isinstance(moment, datetime) and (why := clocks.mismatch(moment)):
+            self._fail(f"{write.address.key!r} is due at {moment}, which has long passed. {why}")
+
+    @contextmanager
+    def _ending_its_transactions(self, step: StepInfo) -> Iterator[None]:
+        outside = [imitation for imitation in self._imitations if not imitation.in_transaction]
+        try:
+            yield
+        finally:
+            left_open = [imitation for imitation in outside if imitation.in_transaction]
+            for imitation in left_open:
+                imitation.reset()
+        if left_open:
+            raise UsageError(
+                f"The step {step.key!r} left a transaction open on "
+                f"{left_open[0].connection.alias!r}, which was rolled back. Commit before "
+                "returning, or use `with transaction.atomic():`."
+            )
+
+    @contextmanager
+    def _as_engine(self) -> Iterator[None]:
+        with self._unwatched(), ExitStack() as stack:
+            self._committing = True
+            stack.callback(setattr, self, "_committing", False)
+            for imitation in self._imitations:
+                stack.enter_context(imitation.paused())
+            yield
+
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        watching, self._watching = self._watching, False
+        try:
+            yield
+        finally:
+            self._watching = watching
+
     def _watch_statement(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
-        if scope.in_body.get() and _WRITES.match(str(sql)):
+        if self._watching and scope.in_body.get() and _WRITES.match(str(sql)):
             self._fail(
                 "the body writes to the database outside a step, which every replay would "
                 f"repeat. Move this into ctx.step(): {str(sql).strip()[:200]}"
@@ -167,42 +246,17 @@ class KitHost(Host):
         raise _Violation
 
 
-@contextmanager
-def _as_engine() -> Iterator[None]:
-    token = scope.in_body.set(False)
-    try:
-        yield
-    finally:
-        scope.in_body.reset(token)
+def _to_be_replayed(claim: Claim, script: Script) -> set[Address]:
+    records = claim.history.values()
+    reopened = min((record.id for record in records if record.status == Outcome.OPEN), default=None)
+    if reopened is not None:
+        script.superseded.update(record.id for record in records if record.id > reopened)
+    return {at for at, record in claim.history.items() if record.id not in script.superseded}
 
 
-class _Alarm(BaseException):
-    pass
+def _call_stub(stub: Mock, /, *args: Any, **kwargs: Any) -> Any:
+    async def awaited(awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
 
-
-@contextmanager
-def _alarm(seconds: float) -> Iterator[None]:
-    """Interrupt the block. A helper thread will not do: it cannot see the test's transaction."""
-    if (
-        not hasattr(signal, "setitimer")
-        or threading.current_thread() is not threading.main_thread()
-    ):
-        yield
-        return
-
-    def ring(*_: object) -> None:
-        raise _Alarm
-
-    handler = signal.signal(signal.SIGALRM, ring)
-    # The test runner may have a timer of its own going.
-    remaining, _ = signal.setitimer(signal.ITIMER_REAL, seconds)
-    started = time.monotonic()
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        if remaining:
-            signal.setitimer(
-                signal.ITIMER_REAL, max(remaining - (time.monotonic() - started), 0.01)
-            )
+    value = stub(*args, **kwargs)
+    return async_to_sync(awaited)(value) if isinstance(value, Awaitable) else value

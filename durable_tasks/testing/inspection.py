@@ -3,16 +3,19 @@
 import json
 from dataclasses import dataclass
 from datetime import datetime
+from textwrap import indent
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from django.apps import apps
 
+from durable_tasks.client import registry
 from durable_tasks.events.matching import describe
 from durable_tasks.replay import waits
 from durable_tasks.replay.outcomes import TimedOut, Winner
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.states import LIVE, Kind, Outcome
 from durable_tasks.storage.rows import Address
+from durable_tasks.testing import clocks
 from durable_tasks.values.codec import decode
 from durable_tasks.values.errors import ErrorInfo
 
@@ -42,10 +45,11 @@ class OpenBranch(str):
 
 
 def history(execution_id: UUID) -> list[Entry]:
+    calls = [step for step in _records(execution_id) if step.ordinal <= 0]
+    maps = {(step.key, step.occurrence) for step in calls if step.kind == Kind.MAP}
     return [
-        Entry(step.key, step.occurrence, step.kind, step.status, _result(step))
-        for step in _records(execution_id)
-        if step.ordinal <= 0
+        Entry(s.key, s.occurrence, s.kind, s.status, _result(s, (s.key, s.occurrence) in maps))
+        for s in calls
     ]
 
 
@@ -68,8 +72,13 @@ def waiting_for(execution_id: UUID) -> list[OpenBranch]:
 
 
 def explain_stall(execution_id: UUID) -> str:
-    execution = _execution(execution_id)
-    lines = [f"result() could never return: {execution.task_name} is {execution.status}."]
+    explanation = f"result() could never return: {_explain(_execution(execution_id), depth=3)}"
+    return "\n".join(filter(None, [explanation, clocks.mismatch()]))
+
+
+def _explain(execution: "Execution", depth: int) -> str:
+    execution_id = execution.id
+    lines = [f"{execution.task_name} is {execution.status}."]
     for record in _records(execution_id):
         if record.status == Outcome.OPEN:
             due = f", until {_time(record.deadline)}" if record.deadline else ""
@@ -77,7 +86,14 @@ def explain_stall(execution_id: UUID) -> str:
     lines += [f"  {branch}: {branch.description}" for branch in waiting_for(execution_id)]
     if last := execution.failed_attempts.order_by("id").last():
         lines.append(f"Its last failure: {last}, with {_error(last.error)}")
-    if execution.ready_at:
+    live_children = execution.children.filter(status__in=LIVE).order_by("held", "id")
+    for child in live_children[:3] if depth else ():
+        lines.append(indent(f"Its child {_explain(child, depth - 1)}", "  "))
+    if execution.task_name not in registry.names():
+        lines.append("No imported task has that name: import its module.")
+    elif execution.held:
+        lines.append("Its map's concurrency limit holds it back.")
+    elif execution.ready_at:
         lines.append("It is ready to run: call durable.drain().")
     elif execution.wake_at:
         lines.append(f"It is next due at {_time(execution.wake_at)}: call durable.advance(...).")
@@ -96,7 +112,7 @@ def _records(execution_id: UUID) -> "list[Step]":
     return list(execution.steps.filter(continuation=execution.continuation).order_by("id"))
 
 
-def _result(step: "Step") -> Any:
+def _result(step: "Step", of_map: bool) -> Any:
     if step.kind == Kind.NOW:
         return step.created_at
     if step.kind == Kind.TIMER:
@@ -108,7 +124,7 @@ def _result(step: "Step") -> Any:
     received = waits.read_arrivals(step.result, {})
     if step.kind == Kind.WAIT:
         value = next(iter(received.values()), None)
-        return value[0] if isinstance(value, list) and len(value) == 1 else value
+        return value[0] if isinstance(value, list) and not of_map else value
     events = waits.as_events(received)
     if step.kind == Kind.RACE:
         return Winner(*events.popitem()) if events else TimedOut()

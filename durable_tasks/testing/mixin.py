@@ -17,5 +17,5 @@ class DurableTestMixin(_Base):
     @cached_property
     def durable(self) -> Durable:
         kit = self.enterContext(Durable())
-        self.addCleanup(kit._check_all_reached)
+        self.addCleanup(kit._script.check_all_reached)
         return kit

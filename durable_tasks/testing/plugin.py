@@ -19,7 +19,14 @@ def durable(request: pytest.FixtureRequest, db: None) -> Iterator[Durable]:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    # Here and not in the fixture, so that it is the test that fails, and only if all else passed.
-    yield
-    if kit := item.stash.get(_KIT, None):
-        kit._check_all_reached()
+    __tracebackhide__ = True
+    try:
+        yield
+        # Not in the fixture, so that it is the test that fails, and only if all else passed.
+        if kit := item.stash.get(_KIT, None):
+            kit._script.check_all_reached()
+    except BaseException:
+        # The engine retries what a task raises, so the test's own traceback does not show it.
+        if kit := item.stash.get(_KIT, None):
+            item.add_report_section("call", "failed attempts", "\n".join(kit._script.failures))
+        raise

@@ -1,0 +1,50 @@
+"""Telling work that never comes to rest from work that is merely long."""
+
+from collections import Counter
+from dataclasses import dataclass
+from uuid import UUID
+
+from durable_tasks.storage.rows import Claim
+
+
+@dataclass(slots=True)
+class Limits:
+    """How far one `drain()` or `advance()` goes before it takes the work for endless."""
+
+    executions: int = 25_000
+    # These two are of any one execution.
+    runs: int = 1_000
+    calls: int = 10_000
+    timers: int = 25_000
+
+
+class Tally:
+    """Counts one drain's work. Each method returns a complaint once it is too much."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._runs: Counter[UUID] = Counter()
+        self._restarts: Counter[UUID] = Counter()
+        self._calls: Counter[UUID] = Counter()
+
+    def run(self, claim: Claim, *, restarted: bool) -> str | None:
+        counter = self._restarts if restarted else self._runs
+        counter[claim.execution_id] += 1
+        if counter[claim.execution_id] > self._limits.runs:
+            return _complaint(f"its body has run over {self._limits.runs} times", "runs")
+        if len(self._runs) > self._limits.executions:
+            return _complaint(f"over {self._limits.executions} executions have run", "executions")
+        return None
+
+    def call(self, claim: Claim) -> str | None:
+        self._calls[claim.execution_id] += 1
+        if self._calls[claim.execution_id] > self._limits.calls:
+            return _complaint(f"it has recorded over {self._limits.calls} calls", "calls")
+        return None
+
+
+def _complaint(what: str, limit: str) -> str:
+    return (
+        f"drain() never comes to rest: {what}. Look for a loop that does not sleep or wait, "
+        f"or raise durable.limits.{limit}."
+    )

@@ -1,0 +1,1 @@
+from tests.composition.conftest import settle  # noqa: F401
