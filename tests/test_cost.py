@@ -198,8 +198,7 @@ def test_round_trips_do_not_grow_with_the_batch(count):
         _, taken["suspend"] = trips_of(lambda: register(batch))
         emit_many(Order(status="paid", order_id=n) for n in range(count))
         _, taken["dispatch"] = trips_of(dispatch.dispatch)
-        batch, taken["resume"] = trips_of(claim)
-        _, taken["settle"] = trips_of(lambda: register(batch))
+        batch, taken["claim and settle"] = trips_of(claim)
         _, taken["finish"] = trips_of(
             lambda: commit.commit([Finish(c, Status.SUCCEEDED, "1") for c in batch])
         )
@@ -210,7 +209,6 @@ def test_round_trips_do_not_grow_with_the_batch(count):
         "step": 3,
         "suspend": 5,
         "dispatch": 8,
-        "resume": 3,
-        "settle": 5,
+        "claim and settle": 6,
         "finish": 3,
     }

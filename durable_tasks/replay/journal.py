@@ -79,6 +79,8 @@ class Journal:
                 f"The key {address.key!r} (use {address.occurrence}) is recorded as a "
                 f"{record.kind} but was replayed as a {kind}. Give the new call another key."
             )
+        if record.id == self.claim.just_settled:
+            self.advanced, self._last_recorded = True, None
         self.host.replayed(self.claim, address, record)
         return self._unless_cancelled(record)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, records, timers
+from durable_tasks.storage import db, races, records, timers
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim
 
@@ -108,5 +108,6 @@ def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -
         rows = db.query(sql, params)
         now = time.monotonic()
         claims = [Claim(*row[1:], token, now) for row in rows if row[1]]  # type: ignore[call-arg]
-        records.load_histories([claim for claim in claims if not claim.is_first])
+        resumed = [claim for claim in claims if not claim.is_first]
+        races.settle_at_claim(records.load_histories(resumed))
     return Claimed(claims, suspect_ready=rows[0][0])

@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
-from psycopg import errors, pq, sql
+from psycopg import pq, sql
 from psycopg.abc import Buffer
 from psycopg.adapt import AdaptersMap, Loader, Transformer
 
@@ -184,13 +184,9 @@ class _Session:
 
     def send(self, text: str) -> list[Any]:
         """One round trip, which lets go of the GIL once. Returns the last statement's rows."""
-        result = self.raw.pgconn.exec_(text.encode())
-        if result.status == pq.ExecStatus.COMMAND_OK:
+        result = prepared.checked(self.raw.pgconn.exec_(text.encode()))
+        if not result.ntuples:
             return []
-        if result.status != pq.ExecStatus.TUPLES_OK:
-            error = errors.error_from_result(result)
-            # What libpq reports by itself, such as a lost connection, has no code.
-            raise error if error.sqlstate else errors.OperationalError(str(error))
         self._loader.set_pgresult(result)
         return self._loader.load_rows(0, result.ntuples, tuple)
 

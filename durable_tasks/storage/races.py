@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.states import Cancellation, Kind, Outcome
 from durable_tasks.storage import db, standings, subscriptions
+from durable_tasks.storage.records import OpenWait
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, step_at
 from durable_tasks.storage.standings import Standing
 from durable_tasks.storage.verdict import Verdict, judge
 from durable_tasks.storage.wait_changes import Changes, is_race
-from durable_tasks.storage.writes import Answer, Register, Signal
+from durable_tasks.storage.writes import Answer, Branch, Register, Signal
 
 
 def register(waits: Sequence[Register]) -> list[Answer]:
@@ -27,6 +28,41 @@ def register(waits: Sequence[Register]) -> list[Answer]:
         answer or settled[wait.claim.execution_id]
         for wait, answer in zip(waits, answers, strict=True)
     ]
+
+
+def settle_at_claim(open_waits: Sequence[OpenWait]) -> None:
+    """Settle sleeps and single waits from their stored description, which saves a transaction.
+
+    Whatever the code may have come to see differently is left to the body's own call: a race
+    may have other branches by now, and a timeout or a mailbox's event cannot be taken back.
+    """
+    waits = [wait for open_wait in open_waits if (wait := _as_stored(open_wait))]
+    if not waits:
+        return
+    changes = Changes()
+    for standing in standings.read(waits):
+        verdict = _verdict(standing, standing.record and standing.record.deadline)
+        if verdict.settled and (verdict.winners or not standing.lanes):
+            _register(standing, changes)
+    settled = changes.write()
+    for wait in waits:
+        if record := settled.get(wait.claim.execution_id):
+            wait.claim.history[wait.address] = record
+            wait.claim.just_settled = record.id
+
+
+def _as_stored(open_wait: OpenWait) -> Register | None:
+    claim, address, detail = open_wait
+    record = claim.history[address]
+    if claim.cancellation == Cancellation.REQUESTED:
+        return None
+    branches = [
+        Branch(branch["name"], Kind(branch["kind"]), Address(*branch["source"]))
+        for branch in (json.loads(detail)["branches"] if detail else ())
+    ]
+    if any(branch.kind is Kind.LISTEN for branch in branches):
+        return None
+    return Register(claim, address, Kind(record.kind), branches, 1, record.deadline)
 
 
 def _register(standing: Standing, changes: Changes) -> Answer | None:
@@ -44,18 +80,21 @@ def _register(standing: Standing, changes: Changes) -> Answer | None:
         changes.record(standing, Outcome.FAILED, deadline, error=closed.branch.source.key)
         return None
 
-    if any(lane.looking_back or _will_look_back(lane) for lane in lanes):
-        # A look-back may find something older than all that is here. Its end wakes the wait.
-        verdict = Verdict([], settled=False)
-    else:
-        arrivals = [lane.arrival for lane in lanes]
-        verdict = judge(arrivals, wait.needed, deadline, standing.now, standing.oldest_undispatched)
-
+    verdict = _verdict(standing, deadline)
     if verdict.settled:
         _settle(standing, verdict.winners, deadline, changes)
         return None
     _suspend(standing, verdict, deadline, changes)
     return Signal.SUSPENDED
+
+
+def _verdict(standing: Standing, deadline: datetime | None) -> Verdict:
+    if any(lane.looking_back or _will_look_back(lane) for lane in standing.lanes):
+        # A look-back may find something older than all that is here. Its end wakes the wait.
+        return Verdict([], settled=False)
+    arrivals = [lane.arrival for lane in standing.lanes]
+    needed = standing.wait.needed
+    return judge(arrivals, needed, deadline, standing.now, standing.oldest_undispatched)
 
 
 def _deadline(standing: Standing) -> datetime | None:

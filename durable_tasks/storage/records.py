@@ -46,8 +46,8 @@ JOIN {step_at("step")} ON true
 """
 
 _HISTORIES = f"""
-SELECT step.execution_id, key, occurrence, branch, ordinal, {RECORD}
-FROM {db.given("execution_id uuid, continuation int")}, LATERAL (
+SELECT n, key, occurrence, branch, ordinal, CASE WHEN status = 'open' THEN detail END, {RECORD}
+FROM {db.given("n int, execution_id uuid, continuation int")}, LATERAL (
     SELECT * FROM durable_tasks_step
     WHERE execution_id = given.execution_id AND continuation = given.continuation AND ordinal <= 0
     OFFSET 0
@@ -68,6 +68,12 @@ class Stored(NamedTuple):
     record: Record
     # False if the call already had an outcome, as when a commit is repeated.
     is_new: bool
+
+
+class OpenWait(NamedTuple):
+    claim: Claim
+    address: Address
+    detail: str | None
 
 
 def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
@@ -94,12 +100,22 @@ def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
     return stored
 
 
-def load_histories(claims: Sequence[Claim]) -> None:
-    """Fill in each claim's calls. Received events are not needed: a settled wait has its own."""
-    histories = {claim.execution_id: claim.history for claim in claims}
-    wanted = [{"execution_id": c.execution_id, "continuation": c.continuation} for c in claims]
+def load_histories(claims: Sequence[Claim]) -> list[OpenWait]:
+    """Fill in each claim's calls, and return the sleeps and single waits that they stopped at.
+
+    Received events are not loaded: a settled wait has its own copy.
+    """
+    wanted = [
+        {"n": n, "execution_id": claim.execution_id, "continuation": claim.continuation}
+        for n, claim in enumerate(claims)
+    ]
+    open_waits: dict[int, OpenWait] = {}
     for row in db.apply(_HISTORIES, wanted):
-        histories[row[0]][Address(*row[1:5])] = Record(*row[5:])
+        claim, address, record = claims[row[0]], Address(*row[1:5]), Record(*row[6:])
+        claim.history[address] = record
+        if record.status == "open" and record.kind in ("wait", "sleep"):
+            open_waits[row[0]] = OpenWait(claim, address, row[5])
+    return list(open_waits.values())
 
 
 def log_failures(rows: Sequence[dict[str, Any]]) -> None:

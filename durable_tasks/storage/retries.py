@@ -11,6 +11,7 @@ from durable_tasks.storage import db, hints, locks, mailboxes, subscriptions
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address, step_at
 from durable_tasks.storage.wait_changes import stored_arrivals
+from durable_tasks.values.errors import ErrorInfo
 
 
 class _Failure(NamedTuple):
@@ -18,6 +19,7 @@ class _Failure(NamedTuple):
 
     status: str
     continuation: int
+    error: str | None
     record_id: int | None
     key: str | None
     outcome: str | None
@@ -26,7 +28,8 @@ class _Failure(NamedTuple):
 
 
 _FAILURE = """
-SELECT execution.status, execution.continuation, step.id, key, step.status, step.result, detail
+SELECT execution.status, execution.continuation, execution.error, step.id, key, step.status,
+    step.result, detail
 FROM durable_tasks_execution execution
 LEFT JOIN durable_tasks_step step ON step.id = failed_step_id
 WHERE execution.id = %s::uuid
@@ -59,6 +62,8 @@ FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = g
 RETURNING detail, created_at
 """
 
+_DETAIL = f"SELECT detail FROM {db.given(ADDRESS_COLUMNS)}, {step_at('step')}"
+
 _HELD_EVENT = f"""
 FROM durable_tasks_step step WHERE id = ANY(ARRAY(
     SELECT step.id FROM {db.given(ADDRESS_COLUMNS)}
@@ -82,13 +87,27 @@ def retry(execution_id: UUID, *, force: bool) -> None:
         apply(execution_id, force=force)
 
 
-def check(execution_id: UUID, *, force: bool) -> _Failure:
-    """Raise `RetryRefused` unless the execution can be retried as it is now."""
+def check(execution_id: UUID, *, force: bool) -> None:
+    """Raise `RetryRefused` unless it, and the children that failed it, can be retried now."""
+    failure = _check_one(execution_id, force=force)
+    if failure.outcome == Outcome.SUCCEEDED:
+        owner = {"execution_id": execution_id, "continuation": failure.continuation}
+        for child_id in _failed_children(owner, failure)[2]:
+            check(child_id, force=force)
+
+
+def _check_one(execution_id: UUID, *, force: bool) -> _Failure:
     rows = db.query(_FAILURE, [execution_id])
     if not rows or rows[0][0] != Status.FAILED:
         state = f"its status is {rows[0][0]!r}" if rows else "it no longer exists"
         raise RetryRefused(f"Only a failed execution can be retried, not {execution_id}: {state}.")
     failure = _Failure(*rows[0])
+    from_race = not failure.record_id and ErrorInfo.loads(failure.error or "").type == "ChildFailed"
+    if from_race and not force:
+        raise RetryRefused(
+            f"Execution {execution_id} failed on a child's end that a settled race holds, so a "
+            "replay would end the same way. Catch ChildFailed in the code, then pass force=True."
+        )
     if failure.record_id and not force:
         later = db.query(_LATER_CALLS, [execution_id, failure.continuation, failure.record_id])
         if later:
@@ -104,7 +123,7 @@ def check(execution_id: UUID, *, force: bool) -> _Failure:
 def apply(execution_id: UUID, *, force: bool, with_parent: bool = False) -> None:
     """Clear the outcome that ended it and queue it. The caller holds the dispatch lock."""
     locks.lock_executions([execution_id])
-    failure = check(execution_id, force=force)
+    failure = _check_one(execution_id, force=force)
     if failure.record_id:
         db.query(_REOPEN, [failure.record_id])
         owner = {"execution_id": execution_id, "continuation": failure.continuation}
@@ -147,12 +166,20 @@ def _subscribe_unless_served(place: dict[str, Any], stored: Any, since: datetime
 
 def _retry_children(owner: dict[str, Any], failure: _Failure, force: bool) -> None:
     """The wait brought a failed child or map: forget that end and wait for the next."""
-    ((place, _),) = _branches(owner, failure)
-    ((detail, since),) = db.apply(_REOPEN_HANDLE, [place])
-    interest = Interest.from_json(json.loads(detail)["interest"], since)
+    place, target, child_ids = _failed_children(owner, failure)
     db.apply(f"DELETE {_HELD_EVENT}", [place])
-    subscriptions.subscribe([subscriptions.row(place, interest)])
-    wanted = {"target": interest.target, "parent": owner["execution_id"]}
+    subscriptions.subscribe([subscriptions.row(place, Interest(target=target))])
     # Out of id order, but safe: no worker's batch holds a failed execution.
-    for (child_id,) in db.query(_FAILED_CHILDREN, wanted):
+    for child_id in child_ids:
         apply(child_id, force=force, with_parent=True)
+
+
+def _failed_children(
+    owner: dict[str, Any], failure: _Failure
+) -> tuple[dict[str, Any], UUID, list[UUID]]:
+    """Where the child or map was started, its id, and the executions of it that are failed."""
+    ((place, _),) = _branches(owner, failure)
+    ((detail,),) = db.apply(_DETAIL, [place])
+    target = UUID(json.loads(detail)["interest"]["target"])
+    rows = db.query(_FAILED_CHILDREN, {"target": target, "parent": owner["execution_id"]})
+    return place, target, [child_id for (child_id,) in rows]

@@ -53,6 +53,8 @@ class Claim:
     # When the database last vouched for it, on this process's monotonic clock.
     confirmed_at: float
     history: dict[Address, Record] = field(default_factory=dict)
+    # The record that got its outcome with this claim, and that no run has seen yet.
+    just_settled: int | None = None
 
     def locate(self, address: Address) -> dict[str, Any]:
         """The columns that identify a record or a subscription."""

@@ -41,7 +41,8 @@ def _level(write: Write, answer: Answer) -> int | None:
         return logging.WARNING if write.status is Outcome.FAILED else None
     if isinstance(write, Register):
         race_settled = write.kind is Kind.RACE and isinstance(answer, Record)
-        return logging.INFO if answer is Signal.SUSPENDED or race_settled else None
+        began = answer is Signal.SUSPENDED and write.address not in write.claim.history
+        return logging.INFO if began or race_settled else None
     if isinstance(write, HandBack):
         return logging.WARNING if write.crashed else logging.INFO if write.started else None
     return {BackOff: logging.WARNING, Continue: logging.INFO}.get(type(write))
