@@ -4,7 +4,11 @@ import re
 
 ENCRYPTION_REQUESTS = {bytes.fromhex("0000000804d2162f"), bytes.fromhex("0000000804d21630")}
 WRITE = re.compile(rb"\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE\s+\S+(?:\s+\w+){0,2}\s+SET)\b", re.I)
-BOUNDARY = re.compile(rb"(?:^|;)\s*(BEGIN|COMMIT|ROLLBACK(?!\s+TO))\b", re.I)
+# A semicolon inside a literal makes a false statement, which begins with no such word.
+STATEMENT = re.compile(
+    rb"\s*(BEGIN|COMMIT|ROLLBACK(?!\s+TO)|PREPARE|EXECUTE|INSERT|UPDATE|DELETE|WITH)\b\s*(\w*)",
+    re.I,
+)
 QUERY, PARSE, BIND, SYNC = b"QPBS"
 
 # What a statement does, in order: BEGIN, COMMIT, ROLLBACK, or the text of a write.
@@ -45,13 +49,27 @@ class ClientStream:
     def _read(self, kind: int, body: bytes) -> list[bytes]:
         if kind == PARSE:
             name, text, _ = body.split(b"\0", 2)
-            self._prepared[name] = _effects(text)
+            self._prepared[name] = self._effects(text)
             return []
         if kind == BIND:
             return self._apply(self._prepared.get(body.split(b"\0", 2)[1], []))
-        committed = self._apply(_effects(body)) if kind == QUERY else []
+        committed = self._apply(self._effects(body)) if kind == QUERY else []
         # Outside a block, the end of a query or a Sync commits what came before it.
         return committed if self._in_block else committed + self._apply([b"COMMIT"])
+
+    def _effects(self, text: bytes) -> Effects:
+        effects: Effects = []
+        for match in filter(None, map(STATEMENT.match, text.split(b";"))):
+            verb, name = match[1].upper(), match[2]
+            if verb in (b"BEGIN", b"COMMIT", b"ROLLBACK"):
+                effects.append(verb)
+            elif verb == b"EXECUTE":
+                effects += self._prepared.get(name, [])
+            elif verb == b"PREPARE":
+                self._prepared[name] = [match.string] if WRITE.search(match.string) else []
+            elif WRITE.search(match.string):
+                effects.append(match.string)
+        return effects
 
     def _apply(self, effects: Effects) -> list[bytes]:
         committed: list[bytes] = []
@@ -64,15 +82,6 @@ class ClientStream:
             else:
                 self._writes.append(effect)
         return committed
-
-
-def _effects(text: bytes) -> Effects:
-    # Only a text with several statements can have a boundary past its start.
-    boundaries = BOUNDARY.finditer(text if b";" in text else text[:32])
-    found = [(match.start(), match[1].upper()) for match in boundaries]
-    if write := WRITE.search(text):
-        found.append((write.start(), text))
-    return [effect for _, effect in sorted(found)]
 
 
 def confirms_commit(answer: bytes) -> bool:
