@@ -2,6 +2,7 @@
 
 from durable_tasks.client.emitting import aemit, emit, emit_many
 from durable_tasks.client.handle import ExecutionHandle, get_execution
+from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.task import Task, task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
@@ -28,6 +29,7 @@ from durable_tasks.replay.context import Context
 from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, Timer, WaitHandle
 from durable_tasks.replay.outcomes import Finished, TimedOut, Winner
 from durable_tasks.replay.step_info import StepInfo, current_step
+from durable_tasks.signals import ExecutionInfo
 from durable_tasks.states import Status
 from durable_tasks.values.retry import Retry
 
@@ -43,10 +45,12 @@ __all__ = [
     "ExecutionCancelled",
     "ExecutionFailed",
     "ExecutionHandle",
+    "ExecutionInfo",
     "ExecutionNotFound",
     "Finished",
     "InvalidFilter",
     "Mailbox",
+    "Middleware",
     "PermanentError",
     "ReplayMismatch",
     "Retry",

@@ -9,7 +9,7 @@ from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
 
 from durable_tasks import conf
-from durable_tasks.client import registry
+from durable_tasks.client import middleware, registry
 from durable_tasks.storage import db
 
 OLDEST_POSTGRESQL = 14
@@ -24,6 +24,10 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     if problems:
         return [Error(problem, id="durable_tasks.E001") for problem in problems]
     alias = conf.get().database
+    try:
+        middleware.installed()
+    except ImproperlyConfigured as error:
+        return [Error(str(error), id="durable_tasks.E001")]
     try:
         wrapper = db.connection()
     except ImproperlyConfigured as error:

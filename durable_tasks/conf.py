@@ -24,6 +24,7 @@ class Settings:
     lease: timedelta = timedelta(seconds=15)
     max_value_bytes: int = 4 * 2**20
     max_steps: int = 100_000
+    middleware: tuple[str, ...] = ()
 
 
 @cache
@@ -77,7 +78,7 @@ def _modules(value: object, name: str) -> tuple[str, ...]:
     ):
         return tuple(value)
     raise InvalidValue(
-        f"{name}={show(value)} is not a list of module paths. Write it like ['shop.jobs']."
+        f"{name}={show(value)} is not a list of dotted paths. Write it like ['shop.jobs']."
     )
 
 
@@ -107,4 +108,5 @@ _READERS: dict[str, Callable[[object, str], object]] = {
     "LEASE": _interval,
     "MAX_VALUE_BYTES": _count,
     "MAX_STEPS": _count,
+    "MIDDLEWARE": _modules,
 }

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import (
@@ -19,7 +20,7 @@ from typing import (
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import registry, scope
+from durable_tasks.client import middleware, registry, scope
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.options import DedupeWhile, Options
 from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
@@ -50,7 +51,7 @@ class Task(Generic[P, R_co]):
         options: Options,
     ) -> None:
         self.func = func
-        self.name = name
+        self.name = sys.intern(name)
         self.retry = retry
         self._options = options
         self._signature = inspect.signature(func)
@@ -126,6 +127,7 @@ class Task(Generic[P, R_co]):
             options.queue,
             options.priority,
             self._encode(args, kwargs),
+            middleware.capture(),
             options.delay,
             options.tags,
             detached=options.detached,

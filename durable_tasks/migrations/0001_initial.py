@@ -33,6 +33,7 @@ class Migration(migrations.Migration):
                 ),
                 ("tags", models.JSONField(null=True)),
                 ("arguments", models.TextField()),
+                ("captured", models.TextField(null=True)),
                 ("result", models.TextField(null=True)),
                 ("error", models.TextField(null=True)),
                 ("failed_step_id", models.BigIntegerField(null=True)),
@@ -77,6 +78,11 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "permissions": [
+                    ("retry_execution", "Can retry a failed execution"),
+                    ("cancel_execution", "Can cancel an execution"),
+                    ("run_execution_now", "Can end an execution's delay, backoff or sleep"),
+                ],
                 "abstract": False,
                 "base_manager_name": "objects",
             },
@@ -131,6 +137,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "event",
+                "permissions": [("emit_event", "Can emit an event")],
                 "abstract": False,
                 "base_manager_name": "objects",
                 "indexes": [
@@ -353,6 +360,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
+                condition=models.Q(("status__in", ["failed", "cancelled"])),
+                fields=["status", "id"],
+                name="durable_execution_unhappy",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
                 condition=models.Q(("ready_at__isnull", False), ("status", "pending")),
                 fields=["queue", "-priority", "ready_at", "id"],
                 name="durable_execution_ready",
@@ -423,7 +438,7 @@ class Migration(migrations.Migration):
             model_name="execution",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("dedupe_key__isnull", False)),
-                fields=("task_name", "dedupe_key", "dedupe_round"),
+                fields=("dedupe_key", "task_name", "dedupe_round"),
                 name="durable_execution_dedupe",
             ),
         ),
@@ -476,6 +491,20 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="durable_execution_can_go_on",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("event_id__isnull", False)),
+                fields=["event_id"],
+                name="durable_step_event",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("kind", "race")), fields=["id"], name="durable_step_race"
             ),
         ),
         migrations.AddConstraint(

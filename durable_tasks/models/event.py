@@ -29,6 +29,7 @@ class EmittedEvent(EngineModel):
 
     class Meta(EngineModel.Meta):
         verbose_name = "event"
+        permissions = [("emit_event", "Can emit an event")]
         indexes = [
             models.Index(
                 name="durable_event_pending",

@@ -25,6 +25,8 @@ class Execution(EngineModel):
 
     # PostgreSQL keeps large values out of line, so updating the row does not copy them.
     arguments = models.TextField()
+    # What each middleware captured where it was started.
+    captured = models.TextField(null=True)
     result = models.TextField(null=True)
     error = models.TextField(null=True)
     # The recorded outcome that went uncaught, which `retry()` clears.
@@ -77,7 +79,17 @@ class Execution(EngineModel):
     objects = ExecutionQuerySet.as_manager()  # type: ignore[misc]
 
     class Meta(EngineModel.Meta):
+        permissions = [
+            ("retry_execution", "Can retry a failed execution"),
+            ("cancel_execution", "Can cancel an execution"),
+            ("run_execution_now", "Can end an execution's delay, backoff or sleep"),
+        ]
         indexes = [
+            models.Index(
+                name="durable_execution_unhappy",
+                fields=["status", "id"],
+                condition=Q(status__in=[Status.FAILED, Status.CANCELLED]),
+            ),
             models.Index(
                 name="durable_execution_ready",
                 fields=["queue", "-priority", "ready_at", "id"],
@@ -123,7 +135,7 @@ class Execution(EngineModel):
         constraints = [
             models.UniqueConstraint(
                 name="durable_execution_dedupe",
-                fields=["task_name", "dedupe_key", "dedupe_round"],
+                fields=["dedupe_key", "task_name", "dedupe_round"],
                 condition=Q(dedupe_key__isnull=False),
             ),
             models.CheckConstraint(

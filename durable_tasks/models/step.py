@@ -43,6 +43,12 @@ class Step(EngineModel):
     emitted_at = models.DateTimeField(null=True)
 
     class Meta(EngineModel.Meta):
+        indexes = [
+            models.Index(
+                name="durable_step_event", fields=["event_id"], condition=Q(event_id__isnull=False)
+            ),
+            models.Index(name="durable_step_race", fields=["id"], condition=Q(kind=Kind.RACE)),
+        ]
         constraints = [
             models.UniqueConstraint(
                 name="durable_step_address",

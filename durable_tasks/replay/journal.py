@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from durable_tasks import conf
 from durable_tasks.exceptions import Cancelled, ReplayMismatch, Suspended, UsageError
+from durable_tasks.replay import announcements
 from durable_tasks.replay.host import Host
 from durable_tasks.states import Cancellation, Kind, Outcome
 from durable_tasks.storage.rows import Address, Claim, Record
@@ -105,7 +106,9 @@ class Journal:
         """Make a call whose outcome the database decides."""
         self.begin(address, kind)
         write.cancellable = not self.shields
-        return self.accept(self.host.write(write), address, kind)
+        answer = self.host.write(write)
+        announcements.committed(write, answer)
+        return self.accept(answer, address, kind)
 
     def accept(self, answer: Answer, address: Address, kind: Kind) -> Record:
         if answer is Signal.CANCEL:

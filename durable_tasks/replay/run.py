@@ -3,9 +3,10 @@
 import logging
 from typing import Any
 
-from durable_tasks.client import registry, scope
+from durable_tasks.client import middleware, registry, scope
 from durable_tasks.client.task import Task
 from durable_tasks.exceptions import Cancelled, RecordedOutcome, Suspended
+from durable_tasks.replay import announcements
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.journal import Journal
@@ -26,14 +27,14 @@ def run(claim: Claim, host: Host) -> None:
     task = registry.get(claim.task_name)
     journal = Journal(claim, host)
     release: Release | None = None
-    token = scope.in_body.set(True)
     try:
         journal.confirm(_FRESH_ENOUGH_TO_START)
         if claim.is_first and claim.cancellation == Cancellation.REQUESTED:
             # Cancelled while it waited for a thread, so it never ran.
             raise Cancelled
-        args, kwargs = decode_arguments(claim.arguments)
-        value = task.func(Context(journal, task), *args, **kwargs)
+        with middleware.around_run(claim):
+            announcements.started(claim)
+            value = _call_body(journal, task)
         if journal.stopped:
             _warn_of_ignored(claim, "returned")
         elif journal.cancelled:
@@ -48,10 +49,18 @@ def run(claim: Claim, host: Host) -> None:
         elif not isinstance(error, Suspended):
             _warn_of_ignored(claim, f"raised {type(error).__name__}")
     finally:
-        scope.in_body.reset(token)
         journal.stopped = True
     if release:
         host.release(release)
+
+
+def _call_body(journal: Journal, task: Task[..., Any]) -> Any:
+    args, kwargs = decode_arguments(journal.claim.arguments)
+    token = scope.in_body.set(True)
+    try:
+        return task.func(Context(journal, task), *args, **kwargs)
+    finally:
+        scope.in_body.reset(token)
 
 
 def _after_error(journal: Journal, task: Task[..., Any], error: BaseException) -> Release:

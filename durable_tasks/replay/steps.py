@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from asgiref.sync import async_to_sync
 
-from durable_tasks.client import scope
+from durable_tasks.client import middleware, scope
 from durable_tasks.exceptions import (
     InvalidArguments,
     StepFailed,
@@ -19,7 +19,7 @@ from durable_tasks.exceptions import (
     UsageError,
 )
 from durable_tasks.parsing import show
-from durable_tasks.replay import step_info
+from durable_tasks.replay import announcements, step_info
 from durable_tasks.replay.journal import Journal
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage.rows import Address, Record
@@ -119,6 +119,7 @@ class _Attempt:
             if back_off.step.status is Outcome.OPEN:
                 journal.release(back_off)
             answer = host.write(back_off.step)
+        announcements.committed(self._last_save, answer)
         return journal.accept(answer, self.address, Kind.STEP)
 
     def _as_step(self, work: Callable[[], T]) -> T:
@@ -140,7 +141,7 @@ class _Attempt:
             if policy.timeout
             else nullcontext()
         )
-        with limit:
+        with middleware.around_step(self.journal.claim, self.info), limit:
             value = host.call_step(self.info, self._call, call.args, call.kwargs)
         return self._save(Outcome.SUCCEEDED, result=encode(value, "result"))
 
@@ -175,9 +176,10 @@ class _Attempt:
     def _save(self, outcome: Outcome, result: str | None = None, error: str | None = None) -> Save:
         elapsed = time.monotonic() - self.started
         claim, address = self.journal.claim, self.address
-        return Save(
+        self._last_save = Save(
             claim, address, Kind.STEP, outcome, result, error, self.number, self.digest, elapsed
         )
+        return self._last_save
 
     def _check_arguments(self) -> None:
         """Only after a TypeError, since reading a signature costs more than a small step."""

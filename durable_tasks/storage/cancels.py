@@ -5,7 +5,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.states import Status
-from durable_tasks.storage import db, hints, locks, outbox, subscriptions
+from durable_tasks.storage import db, end_signals, hints, locks, outbox, subscriptions
 from durable_tasks.storage.clock import NOW
 
 
@@ -70,6 +70,7 @@ def apply(requests: Sequence[Cancel]) -> None:
     ended = db.apply(_END_AT_ONCE, rows)
     if ids := [id_ for id_, _, _ in ended]:
         subscriptions.unsubscribe_all(ids)
+        end_signals.after_commit(ids)
         db.query(_CLOSE_OPEN_RECORDS, [db.array(ids)])
         outbox.announce_ends(id_ for id_, watched, _ in ended if watched)
         _cascade([id_ for id_, _, force in ended if force], force=True)

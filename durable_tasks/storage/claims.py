@@ -68,7 +68,8 @@ def _statement(queues: str, pick: str) -> str:
         RETURNING *
     )
     SELECT EXISTS ({_SUSPECTS}), id, task_name, queue, priority, arguments, created_at, attempt,
-        crashes, continuation, cancellation, cancel_reason, started_at = {NOW}, {NOW}
+        crashes, continuation, cancellation, cancel_reason, parent_id, captured,
+        started_at = {NOW}, {NOW}
     FROM (SELECT) always LEFT JOIN claimed ON true
     ORDER BY priority DESC, ready_at, id
     """

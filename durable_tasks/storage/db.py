@@ -130,7 +130,7 @@ def in_transaction() -> bool:
     return wrapper.in_atomic_block or not wrapper.get_autocommit()
 
 
-def on_commit(callback: Callable[[], None]) -> None:
+def on_commit(callback: Callable[[], None], *, even_in_tests: bool = False) -> None:
     """Call it after this thread's commit. It is dropped where no commit will be seen."""
     if link := _thread.link:
         link.on_commit(callback)
@@ -140,6 +140,8 @@ def on_commit(callback: Callable[[], None]) -> None:
         # A TestCase never commits, and its captured callbacks should be the user's alone.
         if not getattr(wrapper.atomic_blocks[0], "_from_testcase", False):
             wrapper.on_commit(callback)
+        elif even_in_tests:
+            callback()
     elif wrapper.get_autocommit():
         callback()
 
@@ -155,10 +157,6 @@ def is_transient(error: BaseException) -> bool:
 
 def is_read_only(error: BaseException) -> bool:
     return isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
-
-
-def limit_statements(milliseconds: int) -> None:
-    query(f"SET LOCAL statement_timeout = {milliseconds}")
 
 
 def limit_silence() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from durable_tasks.states import Cancellation, Status
-from durable_tasks.storage import calls, db, hints, outbox, records, subscriptions
+from durable_tasks.storage import calls, db, end_signals, hints, outbox, records, subscriptions
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.writes import BackOff, Continue, Finish, HandBack
@@ -143,6 +143,7 @@ def _requeue(rows: Sequence[dict[str, Any]]) -> None:
         return
     hopeless = [id_ for id_, crashes in db.apply(_HAND_BACK, rows) if crashes >= FAIL_AFTER_CRASHES]
     _end([{"id": id_, "status": Status.FAILED, "error": _CRASHED} for id_ in hopeless])
+    end_signals.after_commit(hopeless)
     hints.after_commit(hints.Hint.READY)
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
+from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage import db
 from durable_tasks.storage.clock import Moment
 
@@ -47,6 +48,8 @@ class Claim:
     continuation: int
     cancellation: str | None
     cancel_reason: str
+    parent_id: UUID | None
+    captured: str | None
     is_first: bool
     claimed_at: datetime
     token: int
@@ -55,6 +58,11 @@ class Claim:
     history: dict[Address, Record] = field(default_factory=dict)
     # The record that got its outcome with this claim, and that no run has seen yet.
     just_settled: int | None = None
+
+    @property
+    def info(self) -> ExecutionInfo:
+        id_, name, queue = self.execution_id, self.task_name, self.queue
+        return ExecutionInfo(id_, name, queue, self.created_at, self.attempt, self.parent_id)
 
     def locate(self, address: Address) -> dict[str, Any]:
         """The columns that identify a record or a subscription."""
@@ -128,6 +136,7 @@ class NewExecution(NamedTuple):
     queue: str
     priority: int
     arguments: str
+    captured: str | None = None
     delay: Moment | None = None
     tags: dict[str, str | int] | None = None
     parent_id: UUID | None = None

@@ -12,20 +12,20 @@ from durable_tasks.storage.clock import MOMENT, NOW
 from durable_tasks.storage.rows import NewExecution
 
 _COLUMNS = f"""
-id uuid, task_name text, queue text, priority int, arguments text, tags jsonb, parent_id uuid,
-detached bool, map_id uuid, map_index int, map_limit int, dedupe_key text, dedupe_round int,
-{clock.MOMENT_COLUMNS}
+id uuid, task_name text, queue text, priority int, arguments text, captured text, tags jsonb,
+parent_id uuid, detached bool, map_id uuid, map_index int, map_limit int, dedupe_key text,
+dedupe_round int, {clock.MOMENT_COLUMNS}
 """
 
 _INSERT = f"""
 INSERT INTO durable_tasks_execution (
     id, task_name, queue, priority, arguments, tags, parent_id, detached, watched, map_id,
     map_index, map_limit, held, dedupe_key, dedupe_round, created_at, created_xid, ready_at,
-    wake_at
+    wake_at, captured
 )
 SELECT id, task_name, queue, priority, arguments, tags, parent_id, coalesce(detached, false),
     parent_id IS NOT NULL, map_id, map_index, map_limit, held, dedupe_key, dedupe_round, {NOW},
-    {db.XID}, CASE WHEN due IS NULL AND NOT held THEN {NOW} END, due
+    {db.XID}, CASE WHEN due IS NULL AND NOT held THEN {NOW} END, due, captured
 FROM {db.given(_COLUMNS)},
     LATERAL (
         SELECT coalesce(map_index >= map_limit, false) AS held,
@@ -36,8 +36,9 @@ FROM {db.given(_COLUMNS)},
 # The commonest start, at a fraction of the cost of planning the general one.
 _INSERT_READY = f"""
 INSERT INTO durable_tasks_execution
-    (id, task_name, queue, priority, arguments, tags, created_at, created_xid, ready_at)
-VALUES (%s::uuid, %s::text, %s::text, %s::int, %s::text, %s::jsonb, {NOW}, {db.XID}, {NOW})
+    (id, task_name, queue, priority, arguments, captured, tags, created_at, created_xid, ready_at)
+VALUES (%s::uuid, %s::text, %s::text, %s::int, %s::text, %s::text, %s::jsonb,
+    {NOW}, {db.XID}, {NOW})
 """
 
 _HOLDERS = f"""
@@ -68,7 +69,7 @@ def insert(executions: Sequence[NewExecution]) -> None:
     """Add executions with one statement, in the caller's transaction."""
     if len(executions) == 1 and not (only := executions[0]).delay and not only.parent_id:
         tags = only.tags and db.pack(only.tags)
-        db.query_often(_INSERT_READY, [*only[:5], tags])
+        db.query_often(_INSERT_READY, [*only[:6], tags])
     elif executions:
         db.apply(_INSERT, [_row(execution) for execution in executions])
     if executions:

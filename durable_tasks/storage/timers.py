@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from typing import NamedTuple
+from uuid import UUID
 
-from durable_tasks.storage import db, hints, look_backs, outbox
+from durable_tasks.storage import db, hints, locks, look_backs, outbox
 from durable_tasks.storage.clock import NOW
 
 BATCH = 2_000
@@ -59,3 +60,31 @@ def fire() -> int:
         if count:
             hints.after_commit(hints.Hint.READY)
     return count
+
+
+_RUN_NOW = f"""
+UPDATE durable_tasks_execution execution
+SET status = 'pending', ready_at = {NOW}, wake_at = NULL
+WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND NOT EXISTS (
+    SELECT FROM durable_tasks_step
+    WHERE execution_id = %(id)s::uuid AND continuation = execution.continuation
+        AND status = 'open' AND kind NOT IN ('sleep', 'step')
+)
+RETURNING 1
+"""
+
+_END_PAUSES = f"""
+UPDATE durable_tasks_step SET deadline = {NOW}
+WHERE execution_id = %(id)s::uuid AND status = 'open' AND deadline > {NOW}
+"""
+
+
+def run_now(execution_id: UUID) -> bool:
+    """End its delay, backoff or sleep. False if it is in none; a wait's timeout is not one."""
+    with db.transaction():
+        locks.lock_executions([execution_id])
+        if not db.query(_RUN_NOW, {"id": execution_id}):
+            return False
+        db.query(_END_PAUSES, {"id": execution_id})
+        hints.after_commit(hints.Hint.READY)
+    return True

@@ -39,6 +39,16 @@ def cut(wrapper: BaseDatabaseWrapper) -> None:
                 duplicate.shutdown(socket.SHUT_RDWR)
 
 
+def interrupt(wrapper: BaseDatabaseWrapper) -> None:
+    """End another thread's transaction, even in the middle of a statement."""
+    raw = wrapper.connection
+    if isinstance(raw, psycopg.Connection):
+        with suppress(psycopg.Error):
+            if raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                raw.cancel_safe(timeout=2)
+        cut(wrapper)
+
+
 def discard(wrapper: BaseDatabaseWrapper) -> None:
     """Close this thread's connection, whatever state it was left in."""
     wrapper.in_atomic_block = wrapper.needs_rollback = False

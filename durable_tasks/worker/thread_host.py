@@ -10,6 +10,7 @@ from django.db import Error as DatabaseError
 from django.db import connections as django_connections
 
 from durable_tasks.exceptions import Suspended, UsageError
+from durable_tasks.replay import announcements
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.storage import db
@@ -41,7 +42,10 @@ class ThreadHost(Host):
 
     def release(self, release: Release) -> None:
         self.released = True
-        self._writer.post(release)
+        if announcements.has_listeners(release):
+            announcements.committed(release, self._writer.write(release))
+        else:
+            self._writer.post(release)
 
     def write_with(self, work: Callable[[], Save]) -> Answer:
         self.drop_broken_connections()
@@ -77,15 +81,12 @@ class ThreadHost(Host):
         def abandon() -> None:
             if decided.acquire(blocking=False):
                 self.abandoned = True
-                if atomic:
-                    # Its locks would hold up the next attempt.
-                    connections.cut(self._engine_connection)
+                # Its locks would hold up the next attempt.
+                for wrapper in self.connections:
+                    connections.interrupt(wrapper)
                 self.release(overdue())
                 self._on_abandoned(self)
 
-        if atomic:
-            milliseconds = min(int(limit.total_seconds() * 1000) + 1000, 2**31 - 1)
-            db.limit_statements(milliseconds)
         timer = threading.Timer(min(limit.total_seconds(), threading.TIMEOUT_MAX), abandon)
         timer.daemon = True
         timer.start()
