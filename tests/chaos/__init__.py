@@ -1,0 +1,1 @@
+"""A seeded run of real workers under faults, and a checker that reads what came of it."""

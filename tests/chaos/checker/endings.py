@@ -1,0 +1,93 @@
+"""Every acknowledged start ended in one of the ways that its case allows, and nothing else ran."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tests.chaos.checker.violation import Violation
+from tests.chaos.evidence import Evidence, Execution
+from tests.chaos.ledger import Entry
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+
+class Ending(NamedTuple):
+    status: str
+    result: Any = None
+    effects: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    children: tuple["Ending", ...] = ()
+
+
+def check(evidence: Evidence) -> Iterator[Violation]:
+    entries = {entry.execution: entry for entry in evidence.ledger.entries.values()}
+    for id_, entry in entries.items():
+        if any(repeat != id_ for repeat in entry.repeats):
+            yield Violation("once", id_, f"its dedupe key also started {entry.repeats}")
+        if (execution := evidence.executions.get(id_)) is None:
+            yield Violation("endings", id_, f"the start of {entry.case.task} is lost")
+        elif all(each.status in ENDED for each in [execution, *execution.children]):
+            yield from _compare(entry, execution)
+    for execution in evidence.executions.values():
+        if execution.parent is None and execution.id not in entries:
+            yield Violation("endings", execution.id, f"nobody started this {execution.task}")
+    for id_ in sorted(evidence.phantoms):
+        yield Violation("endings", id_, "left traces, but has no row")
+
+
+def _compare(entry: Entry, execution: Execution) -> Iterator[Violation]:
+    actual = _ending(execution)
+    allowed = [_in_order(ending) for ending in _allowed(entry, execution)]
+    if actual not in allowed:
+        rule = "once" if actual[:2] in [ending[:2] for ending in allowed] else "endings"
+        errors = [each.error[:200] for each in [execution, *execution.children] if each.error]
+        detail = f"{entry.case.task} {entry.case.options} came to {actual}, not one of {allowed}"
+        yield Violation(rule, execution.id, " ".join([detail, *errors]))
+
+
+def _ending(execution: Execution) -> Ending:
+    effects = tuple(key for key, _ in execution.effects)
+    children = tuple(map(_ending, execution.children))
+    notices = tuple(execution.notices)
+    return _in_order(Ending(execution.status, execution.result, effects, notices, children))
+
+
+def _in_order(ending: Ending) -> Ending:
+    return Ending(*ending[:2], *(tuple(sorted(part, key=repr)) for part in ending[2:]))
+
+
+def _allowed(entry: Entry, execution: Execution) -> list[Ending]:
+    options = entry.case.options
+    match entry.case.task:
+        case "payment" if options["trouble"] == "fatal":
+            return [Ending("failed")]
+        case "payment" if options["trouble"] == "declined":
+            return [Ending("succeeded", "declined", ("apologise",))]
+        case "payment":
+            return [Ending("succeeded", "paid", ("charge",), ("paid",))]
+        case "delivery":
+            return [Ending("succeeded", "delivered", ("pack", "deliver"))]
+        # The results of the next three are for the rules on races and events to judge.
+        case "race":
+            effects = (f"settle {execution.result}",) if options["linger"] else ()
+            return [Ending("succeeded", execution.result, effects)]
+        case "echo":
+            return [Ending("succeeded", execution.result, notices=("echo",))]
+        case "mailbox":
+            return [Ending("succeeded", execution.result)]
+        case "family":
+            squares = [item * item for item in range(options["items"])]
+            messenger = Ending("succeeded", "sent", ("write",), ("news",))
+            children = (messenger, *(Ending("succeeded", square) for square in squares))
+            return [Ending("succeeded", ["sent", "news", squares], children=children)]
+        case "booking":
+            return _bookings(entry)
+    raise ValueError(f"No ending is known for the task {entry.case.task!r}.")
+
+
+def _bookings(entry: Entry) -> list[Ending]:
+    """Each is cancelled at some point. Whatever it reserved is confirmed or released."""
+    released = Ending("cancelled", effects=("reserve", "release"))
+    too_late = Ending("succeeded", "confirmed", ("reserve", "confirm"))
+    with_guard = released._replace(children=(Ending("cancelled"),))
+    once_held = [released, too_late] if entry.case.options["expires"] else [with_guard]
+    return once_held if entry.cue_seen_at else [Ending("cancelled"), released, *once_held]

@@ -1,0 +1,18 @@
+from typing import NamedTuple
+
+RULES = {
+    "endings": "every acknowledged start ended as it should, once",
+    "races": "each race had one winner, and the right one",
+    "events": "no acknowledged event was missed",
+    "once": "each atomic step, ctx.emit and child happened exactly once",
+    "steps": "no stored step ran again or changed its result",
+    "attempts": "no dead worker and no outage cost an attempt",
+    "subscriptions": "no subscription outlived its race",
+    "stuck": "nothing was stuck",
+}
+
+
+class Violation(NamedTuple):
+    rule: str
+    execution: str | None
+    detail: str

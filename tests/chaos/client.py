@@ -1,0 +1,208 @@
+"""The application's side: starts the cases, sends their events and cancels, and keeps the ledger.
+
+What is due goes out in one transaction per tick, which is cheap and puts all events in one order.
+"""
+
+import heapq
+import itertools
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from django.db import InterfaceError, OperationalError, connection, transaction
+
+from durable_tasks import emit, emit_many, get_execution
+from tests.chaos import workflows
+from tests.chaos.cases import Case, Move
+from tests.chaos.ledger import Entry, Ledger, Sent
+from tests.chaos.wrong_clock import true_time
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.04
+LOOK_SECONDS = 0.2
+# Starts pause above this many live executions, so that a slow machine makes a longer run.
+MAX_LIVE = 1_500
+
+_CUES = """
+SELECT given.number, extract(epoch FROM step.deadline)::float8
+FROM unnest(%s::int[], %s::uuid[], %s::text[]) given (number, id, key)
+JOIN durable_tasks_execution execution USING (id)
+JOIN durable_tasks_step step ON (step.execution_id, step.key) = (given.id, given.key)
+WHERE step.ordinal = 0 AND (step.kind <> 'step' OR execution.status = 'failed')
+"""
+
+# Also a write when it is a repeat, so that the answer waits for the standby then too.
+_BEGIN_BATCH = """
+INSERT INTO chaos_batch VALUES (%s, %s)
+ON CONFLICT (number) DO UPDATE SET try = chaos_batch.try RETURNING try
+"""
+
+Due = list[tuple[Case, Move]]
+
+
+class Client:
+    def __init__(self, ledger: Ledger, cases: Iterator[Case], executions: int, rate: float) -> None:
+        # Until it is set, cases keep coming even past `executions`.
+        self.faults_over = threading.Event()
+        self.stopping = threading.Event()
+        self.live = 0
+        self._ledger = ledger
+        self._cases = cases
+        self._wanted = executions
+        self._rate = rate
+        self._allowance = 0.0
+        self._agenda: list[tuple[float, int, Case, Move]] = []
+        self._order = itertools.count()
+        self._batches = itertools.count()
+        self._watched: dict[int, Entry] = {}
+        self._direct: list[Future[bool]] = []
+
+    def run(self) -> None:
+        """Returns once everything is started and every move is made."""
+        # A direct cancel can wait for a frozen worker's lock, and must not hold up the events.
+        with ThreadPoolExecutor(1, "canceller") as self._canceller:
+            try:
+                self._play()
+                for cancel in self._direct:
+                    cancel.result()
+            finally:
+                self._canceller.submit(lambda: connection.close())
+                connection.close()
+
+    @property
+    def _starting(self) -> bool:
+        return self._wanted > 0 or not self.faults_over.is_set()
+
+    def _play(self) -> None:
+        last_tick = last_look = true_time()
+        while self._starting or self._agenda or self._watched:
+            if self.stopping.wait(max(last_tick + TICK_SECONDS - true_time(), 0)):
+                return
+            now = true_time()
+            starts = self._next_cases(min(now - last_tick, 1))
+            last_tick = now
+            if (due := self._due_moves(now, starts)) or starts:
+                self._send(starts, due)
+            if self._watched and now - last_look > LOOK_SECONDS:
+                last_look = now
+                self._look_for_cues()
+
+    def _next_cases(self, seconds: float) -> list[Case]:
+        starts = []
+        if self._starting and self.live < MAX_LIVE:
+            self._allowance += seconds * self._rate
+            while self._allowance > 0:
+                starts.append(case := next(self._cases))
+                self._allowance -= case.size
+                self._wanted -= case.size
+        return starts
+
+    def _due_moves(self, now: float, starts: list[Case]) -> Due:
+        due = [(c, m) for c in starts for m in c.moves if m.after == "start" and not m.delay]
+        while self._agenda and self._agenda[0][0] <= now:
+            _, _, case, move = heapq.heappop(self._agenda)
+            if move.action == "cancel directly":
+                self._direct.append(self._canceller.submit(self._cancel, case))
+            else:
+                due.append((case, move))
+        return due
+
+    def _send(self, starts: list[Case], due: Due) -> None:
+        number, sent_at = next(self._batches), true_time()
+        tries: list[dict[int, str]] = []
+
+        def commit() -> dict[int, str]:
+            tries.append(ids := {})
+            with transaction.atomic(), connection.cursor() as cursor:
+                cursor.execute(_BEGIN_BATCH, [number, len(tries) - 1])
+                (committed,) = cursor.fetchone()
+                if tries[committed] is ids:
+                    ids.update(_start(starts + [c for c, m in due if m.action == "start again"]))
+                    self._move(due)
+            return tries[committed]
+
+        ids = self._insist(commit)
+        now = true_time()
+        for case in starts:
+            entry = Entry(case, ids[case.number], sent_at, now)
+            self._ledger.entries[case.number] = entry
+            self._plan(case, [move for move in case.moves if move.delay], start=now)
+            if case.cue:
+                self._watched[case.number] = entry
+        for case, move in due:
+            entry = self._ledger.entries[case.number]
+            if move.action == "signal":
+                entry.events.append(Sent(move.side, move.label, sent_at, now))
+            elif move.action == "start again":
+                entry.repeats.append(ids[case.number])
+
+    def _move(self, due: Due) -> None:
+        events = []
+        for case, move in due:
+            if move.action == "signal":
+                event = workflows.Signal(number=case.number, side=move.side, label=move.label)
+                if move.dedupe:
+                    emit(event, dedupe_key=f"{case.number} {move.label}")
+                else:
+                    events.append(event)
+            elif move.action == "cancel":
+                self._handle(case).cancel()
+            elif move.action == "repair":
+                with connection.cursor() as cursor:
+                    cursor.execute("INSERT INTO chaos_repair VALUES (%s)", [case.number])
+                self._handle(case).retry()
+        emit_many(events)
+
+    def _cancel(self, case: Case) -> bool:
+        return self._insist(lambda: self._handle(case).cancel())
+
+    def _handle(self, case: Case):
+        return get_execution(self._ledger.entries[case.number].execution)
+
+    def _look_for_cues(self) -> None:
+        wanted = [(n, entry.execution, entry.case.cue) for n, entry in self._watched.items()]
+
+        def look() -> list[tuple[int, float | None]]:
+            with connection.cursor() as cursor:
+                cursor.execute(_CUES, [list(column) for column in zip(*wanted, strict=True)])
+                return cursor.fetchall()
+
+        for number, deadline in self._insist(look):
+            entry = self._watched.pop(number)
+            entry.cue_seen_at, entry.deadline = true_time(), deadline
+            self._plan(entry.case, entry.case.moves, cue=entry.cue_seen_at, deadline=deadline)
+
+    def _plan(self, case: Case, moves: list[Move], **moments: float | None) -> None:
+        for move in moves:
+            if moment := moments.get(move.after):
+                heapq.heappush(self._agenda, (moment + move.delay, next(self._order), case, move))
+
+    def _insist(self, action: Callable[[], T]) -> T:
+        """Repeat it until the database answers, or the run is given up."""
+        while True:
+            try:
+                return action()
+            except (OperationalError, InterfaceError):
+                connection.close()
+                if self.stopping.is_set():
+                    raise
+                time.sleep(0.1)
+
+
+def _start(cases: list[Case]) -> dict[int, str]:
+    ids = {}
+    plain = defaultdict(list)
+    for case in cases:
+        if any(move.action == "start again" for move in case.moves):
+            once = getattr(workflows, case.task).using(dedupe_key=str(case.number))
+            ids[case.number] = str(once.start(case.number, case.options).id)
+        else:
+            plain[case.task].append(case)
+    for name, group in plain.items():
+        handles = getattr(workflows, name).start_many((c.number, c.options) for c in group)
+        ids |= {c.number: str(handle.id) for c, handle in zip(group, handles, strict=True)}
+    return ids

@@ -1,0 +1,148 @@
+"""All that the checker may look at, as plain data: the tables, the traces and the ledger."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tests.chaos import trace
+from tests.chaos.ledger import Ledger
+
+
+class Record(NamedTuple):
+    """A row of an execution's history."""
+
+    key: str
+    kind: str
+    status: str
+    result: Any = None
+    created_at: float = 0
+    deadline: float | None = None
+    finished_at: float | None = None
+
+
+class FailedAttempt(NamedTuple):
+    key: str | None  # The body has none.
+    attempt: int
+    error_type: str
+    message: str
+    at: float
+
+    @property
+    def planned(self) -> bool:
+        return self.message == "planned"
+
+
+@dataclass
+class Execution:
+    id: str
+    task: str
+    status: str
+    result: Any = None
+    parent: str | None = None
+    error: str | None = None
+    waiting_on: str | None = None
+    records: list[Record] = field(default_factory=list)
+    # What its atomic steps wrote, as (key, token).
+    effects: list[tuple[str, str]] = field(default_factory=list)
+    # The labels of the events that it emitted.
+    notices: list[str] = field(default_factory=list)
+    subscriptions: list[str] = field(default_factory=list)
+    failed_attempts: list[FailedAttempt] = field(default_factory=list)
+    children: list["Execution"] = field(default_factory=list)
+    ran: list[trace.Ran] = field(default_factory=list)
+    saw: list[trace.Saw] = field(default_factory=list)
+
+    def calls(self, key: str) -> list[Record]:
+        return [record for record in self.records if record.key == key and record.kind != "event"]
+
+
+class Logged(NamedTuple):
+    """An event of the client's, as the table has it."""
+
+    emitted_at: float
+    state: str
+
+
+@dataclass
+class Evidence:
+    ledger: Ledger
+    executions: dict[str, Execution]
+    # By case number and label.
+    signals: dict[tuple[int, str], list[Logged]] = field(default_factory=dict)
+    undispatched: int = 0
+    # What the triggers noted, as (rule, execution, detail).
+    alarms: list[tuple[str, str, str]] = field(default_factory=list)
+    # Executions that ran or wrote something and have no row.
+    phantoms: set[str] = field(default_factory=set)
+
+
+def _seconds(*columns: str) -> str:
+    return ", ".join(f"extract(epoch FROM {column})::float8" for column in columns)
+
+
+_EXECUTIONS = """
+SELECT id::text, task_name, status, result::json, parent_id::text, error, waiting_on
+FROM durable_tasks_execution ORDER BY id
+"""
+
+# Each gives an execution's id, and then one item for the list of that name.
+_PARTS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "records": (
+        f"""SELECT execution_id::text, key, kind, status, result::json,
+            {_seconds("created_at", "deadline", "finished_at")}
+        FROM durable_tasks_step ORDER BY id""",
+        Record,
+    ),
+    "effects": ("SELECT execution_id::text, key, token FROM chaos_effect", lambda *row: row),
+    "notices": (
+        """SELECT payload::json->>'sender', payload::json->>'label'
+        FROM durable_tasks_emittedevent WHERE name = 'notice'""",
+        str,
+    ),
+    "subscriptions": ("SELECT execution_id::text, key FROM durable_tasks_subscription", str),
+    "failed_attempts": (
+        f"""SELECT execution_id::text, key, attempt, error::json->>'type', error::json->>'message',
+            {_seconds("failed_at")}
+        FROM durable_tasks_failedattempt""",
+        FailedAttempt,
+    ),
+}
+
+_SIGNALS = f"""
+SELECT payload, {_seconds("emitted_at")}, state FROM durable_tasks_emittedevent
+WHERE name = 'signal' ORDER BY id
+"""
+
+
+def gather(sql: Callable[[str], list[Any]], ledger: Ledger, logs: Path) -> Evidence:
+    executions = {row[0]: Execution(*row) for row in sql(_EXECUTIONS)}
+    found = Evidence(ledger, executions)
+
+    def attach(owner: str, part: str, item: Any) -> None:
+        if owner in executions:
+            getattr(executions[owner], part).append(item)
+        else:
+            found.phantoms.add(owner)
+
+    for part, (statement, make) in _PARTS.items():
+        for owner, *columns in sql(statement):
+            attach(owner, part, make(*columns))
+    for part, lines in zip(("ran", "saw"), trace.read(logs), strict=True):
+        for line in lines:
+            attach(line.execution, part, line)
+    for execution in executions.values():
+        if execution.parent:
+            attach(execution.parent, "children", execution)
+
+    found.signals = defaultdict(list)
+    for payload, emitted_at, state in sql(_SIGNALS):
+        fields = json.loads(payload)
+        found.signals[fields["number"], fields["label"]].append(Logged(emitted_at, state))
+    ((found.undispatched,),) = sql(
+        "SELECT count(*) FROM durable_tasks_emittedevent WHERE state = 'pending'"
+    )
+    found.alarms = sql("SELECT rule, execution_id::text, detail FROM chaos_alarm")
+    return found

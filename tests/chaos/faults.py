@@ -1,0 +1,165 @@
+"""The faults, and the seeded order in which they strike. Each waits for work to be in flight."""
+
+import contextlib
+import random
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tests.chaos.fleet import Fleet, Host
+from tests.chaos.ledger import Fault, FaultKind, Ledger
+from tests.chaos.patience import until
+from tests.chaos.servers import Servers
+from tests.chaos.wrong_clock import true_time
+from tests.support.proxy import Proxy
+
+# Claims, records, events and atomic steps.
+_TABLES = ("durable_tasks_execution", "durable_tasks_step", "emittedevent", "chaos_effect")
+
+_DISPATCHING = """
+SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND granted AND usename = %s AND state = 'idle in transaction'
+"""
+
+_END_BACKENDS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+    AND usename = coalesce(%s, usename)
+"""
+
+
+class Saboteur:
+    def __init__(
+        self, seed: int, servers: Servers, fleet: Fleet, client_proxy: Proxy, ledger: Ledger
+    ) -> None:
+        self.stopping = threading.Event()
+        self._dice = random.Random(f"faults {seed}")
+        self._servers = servers
+        self._fleet = fleet
+        self._client_proxy = client_proxy
+        self._ledger = ledger
+
+    def run(self, rounds: int) -> None:
+        for strike in self._schedule(rounds):
+            if self.stopping.wait(self._dice.uniform(0.1, 0.4)):
+                return
+            strike(self._dice.choice(self._fleet.hosts))
+
+    def _schedule(self, rounds: int) -> list[Callable[[Host], None]]:
+        each_round = [
+            *(self._kill, self._freeze, self._terminate, self._kill_backends, self._cut),
+            *(partial(self._lose_answer, table) for table in _TABLES),
+            self._lose_clients_answer,
+        ]
+        strikes = [self._freeze_dispatcher, self._partition, *each_round * rounds]
+        strikes += [self._black_hole] * (rounds - 1) + [self._crash] * rounds
+        self._dice.shuffle(strikes)
+        # In the second half, so that most faults meet synchronous replication.
+        strikes.insert(self._dice.randint(len(strikes) // 2, len(strikes)), self._fail_over)
+        # Silence comes last, where no later fault can free what it left hanging.
+        silent_loss = partial(self._lose_answer, self._dice.choice(_TABLES), silently=True)
+        return [self._set_clock_wrong, *strikes, silent_loss, self._black_hole]
+
+    def _kill(self, host: Host) -> None:
+        with self._fault(FaultKind.KILL, host, self._catch(host)):
+            host.worker.stop(signal.SIGKILL)
+        self._fleet.start(host)
+
+    def _terminate(self, host: Host) -> None:
+        with self._fault(FaultKind.TERMINATE, host, self._catch(host)):
+            self._fleet.terminate(host)
+            host.signal(signal.SIGCONT)
+        self._fleet.start(host)
+
+    def _set_clock_wrong(self, host: Host) -> None:
+        """For the rest of the run, also in the workers that replace this one."""
+        host.clock_skew = self._dice.choice([-1, 1]) * self._dice.choice([90, 3_600, 86_400])
+        self._terminate(host)
+        with self._fault(FaultKind.WRONG_CLOCK, host):
+            pass
+
+    def _freeze(self, host: Host) -> None:
+        self._keep_frozen(FaultKind.FREEZE, host, lambda: True)
+
+    def _freeze_dispatcher(self, host: Host) -> None:
+        """Events pile up behind it while deadlines pass."""
+        holds_lock = partial(self._servers.sql, _DISPATCHING, [host.role])
+        self._keep_frozen(FaultKind.FREEZE_DISPATCHER, host, holds_lock)
+
+    def _keep_frozen(self, kind: FaultKind, host: Host, also: Callable[[], object]) -> None:
+        with self._fault(kind, host, self._catch(host, also)):
+            self._until_taken_over(host)
+            host.signal(signal.SIGCONT)
+
+    def _partition(self, host: Host) -> None:
+        with self._fault(FaultKind.PARTITION, host):
+            host.proxy.refuse(True)
+            host.proxy.cut()
+            self._until_taken_over(host)
+            host.proxy.refuse(False)
+
+    def _kill_backends(self, host: Host) -> None:
+        victim = self._dice.choice([host, None])
+        with self._fault(FaultKind.KILL_BACKENDS, victim):
+            self._servers.sql(_END_BACKENDS, [victim.role if victim else None])
+
+    def _cut(self, host: Host) -> None:
+        with self._fault(FaultKind.CUT, host):
+            host.proxy.cut()
+            self._client_proxy.cut()
+
+    def _black_hole(self, host: Host) -> None:
+        with self._fault(FaultKind.BLACK_HOLE, host):
+            host.proxy.black_hole()
+
+    def _lose_answer(self, table: str, host: Host, silently: bool = False) -> None:
+        with self._fault(FaultKind.LOST_ANSWER, host):
+            lost = host.proxy.lose_next_commit_answer(table, silently)
+            until(f"a commit to {table} from {host.role}", lost.is_set)
+
+    def _lose_clients_answer(self, _: Host) -> None:
+        with self._fault(FaultKind.LOST_ANSWER, None):
+            until("a commit from the client", self._client_proxy.lose_next_commit_answer().is_set)
+
+    def _crash(self, _: Host) -> None:
+        with self._fault(FaultKind.CRASH, None):
+            self._servers.crash_and_recover()
+
+    def _fail_over(self, _: Host) -> None:
+        with self._fault(FaultKind.FAILOVER, None):
+            self._servers.fail_over()
+            for proxy in [self._client_proxy, *(host.proxy for host in self._fleet.hosts)]:
+                proxy.retarget(self._servers.primary.port)
+
+    def _catch(self, host: Host, also: Callable[[], object] = lambda: True) -> tuple[float, int]:
+        """Stop the worker at a moment when it holds claims. Returns when, and how many."""
+
+        def caught() -> tuple[float, int] | None:
+            if self._fleet.running(host):
+                stopped_at = true_time()
+                host.signal(signal.SIGSTOP)
+                time.sleep(0.01)  # For a commit that is on its way to land.
+                if also() and (running := self._fleet.running(host)):
+                    return stopped_at, running
+                host.signal(signal.SIGCONT)
+            return None
+
+        return until(f"the worker on {host.role} to be busy", caught, pause=0.02)
+
+    def _until_taken_over(self, host: Host) -> None:
+        until(f"the takeover from {host.role}", lambda: not self._fleet.registrations(host))
+        # The others get ahead with its executions, so that it comes back to a stale history.
+        time.sleep(0.8)
+
+    @contextlib.contextmanager
+    def _fault(
+        self, kind: FaultKind, host: Host | None, caught: tuple[float, int] | None = None
+    ) -> Iterator[None]:
+        if caught is None:
+            running = until(f"work in flight for '{kind}'", partial(self._fleet.running, host))
+            caught = true_time(), running
+        pid = host.worker.pid if host else None
+        yield
+        self._ledger.faults.append(Fault(kind, caught[0], true_time(), pid, caught[1]))

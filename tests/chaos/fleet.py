@@ -1,0 +1,122 @@
+"""The worker processes. Each host has its own proxy and role, so that a fault can pick on it."""
+
+import contextlib
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts.checkout import ROOT
+from scripts.processes import Process
+from tests.chaos.patience import SECONDS, GaveUp, until
+from tests.chaos.servers import Servers
+from tests.support.proxy import Proxy
+
+HOSTS = 3
+THREADS = 8
+
+_RUNNING = """
+SELECT count(*) FROM durable_tasks_execution
+WHERE worker_id IN (SELECT id FROM durable_tasks_worker WHERE pid = coalesce(%s, pid))
+"""
+
+
+@dataclass
+class Host:
+    role: str
+    proxy: Proxy
+    worker: Process | None = None
+    clock_skew: float = 0
+
+    def signal(self, number: signal.Signals) -> None:
+        os.kill(self.worker.pid, number)
+
+
+class Fleet:
+    def __init__(self, servers: Servers, proxies: list[Proxy], logs: Path) -> None:
+        self.hosts = [Host(f"host{n}", proxy) for n, proxy in enumerate(proxies)]
+        self._servers = servers
+        self._logs = logs
+        self._numbers = itertools.count()
+        self._processes: list[Process] = []
+        self._terminated: list[Process] = []
+
+    def start(self, *hosts: Host) -> None:
+        """Start a worker on each, and return once they have registered."""
+        for host in hosts:
+            self._launch(host)
+        for host in hosts:
+            until(f"a worker on {host.role}", lambda host=host: self.registrations(host))
+
+    def terminate(self, host: Host) -> None:
+        host.signal(signal.SIGTERM)
+        self._terminated.append(host.worker)
+
+    def registrations(self, host: Host) -> set[str]:
+        if not host.worker.running:
+            raise GaveUp(f"the worker on {host.role} exited with status {host.worker.wait()}")
+        rows = self._servers.sql(
+            "SELECT id::text FROM durable_tasks_worker WHERE pid = %s", [host.worker.pid]
+        )
+        return {id_ for (id_,) in rows}
+
+    def running(self, host: Host | None = None) -> int:
+        """How many executions its worker has claimed, or all workers have."""
+        return self._servers.sql(_RUNNING, [host.worker.pid if host else None])[0][0]
+
+    def shut_down(self) -> list[str]:
+        """Stop every worker in good order, and describe those that did not go along."""
+        complaints = []
+        for host in self.hosts:
+            if host.worker.running:
+                self.terminate(host)
+            else:
+                complaints.append(f"worker {host.worker.pid} exited unasked")
+        for process in self._terminated:
+            if (status := process.wait(SECONDS)) != 0:
+                what = "did not exit" if status is None else f"exited with status {status}"
+                complaints.append(f"worker {process.pid} {what} on SIGTERM")
+        return complaints
+
+    def destroy(self) -> None:
+        for process in self._processes:
+            process.stop()
+
+    def _launch(self, host: Host) -> None:
+        name = f"worker-{next(self._numbers)}-{host.role}"
+        environment = os.environ | {
+            "DJANGO_SETTINGS_MODULE": "tests.chaos.settings",
+            "PYTHONPATH": str(ROOT),
+            "CHAOS_DATABASE": json.dumps(self._servers.database(host.proxy.port, host.role)),
+            "CHAOS_TRACE": str(self._logs / f"{name}.trace"),
+            "CHAOS_CLOCK_SKEW": str(host.clock_skew),
+        }
+        with (self._logs / f"{name}.log").open("wb") as log:
+            host.worker = Process(
+                [sys.executable, "-m", "django", "run_durable_worker", f"--concurrency={THREADS}"],
+                stop_signal=signal.SIGKILL,  # Nothing else ends one that is frozen.
+                cwd=ROOT,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+            )
+        self._processes.append(host.worker)
+
+
+@contextlib.contextmanager
+def running_fleet(servers: Servers, logs: Path) -> Iterator[Fleet]:
+    with contextlib.ExitStack() as stack:
+        proxies = [stack.enter_context(Proxy(servers.primary.port)) for _ in range(HOSTS)]
+        fleet = Fleet(servers, proxies, logs)
+        stack.callback(fleet.destroy)
+        for host in fleet.hosts:
+            password = servers.primary.password
+            servers.sql(f"CREATE ROLE {host.role} SUPERUSER LOGIN PASSWORD '{password}'")
+        fleet.start(*fleet.hosts)
+        yield fleet

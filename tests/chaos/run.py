@@ -1,0 +1,92 @@
+"""One seed's run, from starting the servers to gathering the evidence."""
+
+import dataclasses
+import json
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from django.core.management import call_command
+from django.db import connections
+
+from tests.chaos import checker, evidence, patience
+from tests.chaos.cases import cases
+from tests.chaos.client import Client
+from tests.chaos.faults import Saboteur
+from tests.chaos.fleet import running_fleet
+from tests.chaos.ledger import Ledger
+from tests.chaos.report import Report
+from tests.chaos.servers import Servers, replicated_servers
+from tests.support.proxy import Proxy
+
+# About how long the faults take, over which the starts are spread.
+SECONDS_PER_ROUND = 22
+EXECUTIONS_PER_ROUND = 5_000
+# With fewer starts a second, faults would wait long for a busy worker.
+MIN_RATE = 60
+
+_PROGRESS = """
+SELECT count(finished_at), count(*) - count(finished_at),
+    EXISTS (SELECT FROM durable_tasks_emittedevent WHERE state = 'pending')
+FROM durable_tasks_execution
+"""
+
+
+def run(seed: int, executions: int, logs: Path) -> Report:
+    began = time.monotonic()
+    rounds = max(round(executions / EXECUTIONS_PER_ROUND), 1)
+    rate = max(executions / (rounds * SECONDS_PER_ROUND), MIN_RATE)
+    ledger = Ledger()
+    with replicated_servers(logs) as servers, Proxy(servers.primary.port) as proxy:
+        _install(servers, proxy)
+        with running_fleet(servers, logs) as fleet:
+            client = Client(ledger, cases(seed), executions, rate)
+            saboteur = Saboteur(seed, servers, fleet, proxy, ledger)
+            ledger.incidents += _play(servers, client, saboteur, rounds, proxy)
+            # Before the shutdown, which would hand back whatever a worker is stuck in.
+            found = evidence.gather(servers.sql, ledger, logs)
+            ledger.incidents += fleet.shut_down()
+        violations = checker.check(found)
+        (logs / "ledger.json").write_text(json.dumps(dataclasses.asdict(ledger)))
+        if violations:
+            servers.dump(logs / "database.sql")
+    return Report.of(seed, found, violations, time.monotonic() - began)
+
+
+def _install(servers: Servers, proxy: Proxy) -> None:
+    connections.settings["default"].update(servers.database(proxy.port))
+    call_command("migrate", verbosity=0)
+    connections.close_all()
+    servers.sql(Path(__file__).with_name("audit.sql").read_text())
+
+
+def _play(
+    servers: Servers, client: Client, saboteur: Saboteur, rounds: int, proxy: Proxy
+) -> list[str]:
+    """Returns the incidents."""
+    with ThreadPoolExecutor(2) as threads:
+        load, faults = threads.submit(client.run), threads.submit(saboteur.run, rounds)
+        faults.add_done_callback(lambda _: client.faults_over.set())
+        try:
+            _until_quiet(servers, client, [load, faults])
+        finally:
+            saboteur.stopping.set()
+            client.stopping.set()
+            # It may be waiting for a lock that nobody will release.
+            proxy.refuse(True)
+            proxy.cut()
+    errors = {"the client": load.exception(), "the faults": faults.exception()}
+    return [f"{who} stopped: {error!r}" for who, error in errors.items() if error]
+
+
+def _until_quiet(servers: Servers, client: Client, jobs: list[Future[None]]) -> None:
+    """Until all has ended, or nothing has for too long. The checker names what is left."""
+    last_count, last_change = 0, time.monotonic()
+    while time.monotonic() - last_change < patience.SECONDS:
+        time.sleep(0.5)
+        done = all(job.done() for job in jobs)
+        ((ended, client.live, undispatched),) = servers.sql(_PROGRESS)
+        if done and not client.live and not undispatched:
+            return
+        if ended != last_count:
+            last_count, last_change = ended, time.monotonic()

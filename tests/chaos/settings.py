@@ -1,0 +1,23 @@
+"""For the run's own client and, through the environment, for its workers."""
+
+import json
+import os
+
+from tests.chaos import wrong_clock
+
+LEASE_SECONDS = 2
+
+SECRET_KEY = "chaos"
+USE_TZ = True
+TIME_ZONE = "UTC"
+INSTALLED_APPS = ["durable_tasks"]
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        **json.loads(os.environ.get("CHAOS_DATABASE", "{}")),
+    }
+}
+DURABLE_TASKS = {"IMPORTS": ["tests.chaos.workflows"], "LEASE": LEASE_SECONDS}
+
+if skew := float(os.environ.get("CHAOS_CLOCK_SKEW", 0)):
+    wrong_clock.install(skew)

@@ -1,0 +1,207 @@
+"""The tasks that the workers run. They use the public API alone, and trace what they do."""
+
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Callable
+
+from django.db import connection
+
+from durable_tasks import (
+    Cancelled,
+    Context,
+    Event,
+    PermanentError,
+    Retry,
+    StepFailed,
+    TimedOut,
+    current_step,
+    task,
+)
+from tests.chaos import trace
+from tests.chaos.cases import RACE_SECONDS
+from tests.chaos.wrong_clock import true_time
+
+RETRY = Retry(attempts=6, delay="100ms", factor=1)
+
+
+class Signal(Event, name="signal"):
+    """From the client."""
+
+    number: int
+    side: str
+    label: str
+
+
+class Notice(Event, name="notice"):
+    """From `ctx.emit`."""
+
+    number: int
+    sender: str
+    label: str
+
+
+@task(name="payment", retry=RETRY)
+def payment(ctx: Context, number: int, options: dict) -> str:
+    trouble = options["trouble"]
+    _step(ctx, "quote", _call_out)
+    try:
+        _step(ctx, "charge", lambda: _charge(trouble), atomic=True)
+    except StepFailed:
+        if trouble == "fatal":
+            raise
+        _step(ctx, "apologise", atomic=True)
+        return "declined"
+    if trouble == "body" and ctx.attempt == 1:
+        raise RuntimeError("planned")
+    _notify(ctx, number, "paid")
+    _step(ctx, "receipt")
+    return "paid"
+
+
+@task(name="delivery", retry=RETRY)
+def delivery(ctx: Context, number: int, options: dict) -> str:
+    """Fails until the client repairs it and calls `retry()`."""
+    _step(ctx, "pack", atomic=True)
+    _step(ctx, "deliver", lambda: _require_repair(number), atomic=True)
+    return "delivered"
+
+
+@task(name="race", retry=RETRY)
+def race(ctx: Context, number: int, options: dict) -> str:
+    a, b = (Signal.where(number=number, side__in=[side, "both"]) for side in "ab")
+    if options["since"]:
+        a, b = a.since(ctx.created_at), b.since(ctx.created_at)
+    winner = ctx.wait_for_any("race", a=ctx.subscribe("a", a), b=b, timeout=RACE_SECONDS)
+    outcome = _saw_winner(ctx, "race", winner)
+    if options["linger"]:
+        _step(ctx, f"settle {outcome}", atomic=True)
+        ctx.sleep("linger", 0.8)
+    return outcome
+
+
+@task(name="echo", retry=RETRY)
+def echo(ctx: Context, number: int, options: dict) -> str:
+    """Registers its race just as its own event is being dispatched.
+
+    With no timeout, nothing covers up a lost wake-up. With a timeout of 0, the event is still in
+    the outbox at the deadline.
+    """
+    own = ctx.subscribe("own", Notice.where(number=number))
+    _notify(ctx, number, "echo")
+    silence = Signal.where(number=number)
+    timeout = 0 if options["poll"] else None
+    return _saw_winner(ctx, "race", ctx.wait_for_any("race", a=own, b=silence, timeout=timeout))
+
+
+@task(name="mailbox", retry=RETRY)
+def mailbox(ctx: Context, number: int, options: dict) -> list[str]:
+    letters = Signal.where(number=number)
+    inbox = ctx.listen("inbox", letters.since(ctx.created_at) if options["since"] else letters)
+    timeout = 0.4 if options["impatient"] else None
+    labels: list[str] = []
+    turn = 0
+    while len(labels) < options["count"]:
+        key = f"turn {(turn := turn + 1)}"
+        winner = ctx.wait_for_any(key, letter=inbox, timeout=timeout)
+        _saw_winner(ctx, key, winner)
+        if not isinstance(winner, TimedOut):
+            labels.append(winner.event.label)
+    return labels
+
+
+@task(name="family", retry=RETRY)
+def family(ctx: Context, number: int, options: dict) -> list:
+    news = ctx.listen("news", Notice.where(number=number))
+    eldest = ctx.start("eldest", messenger, number)
+    squares = ctx.map("squares", square, range(options["items"]), concurrency=options["limit"])
+    return [eldest.result(), news.wait().label, squares]
+
+
+@task(name="messenger", retry=RETRY)
+def messenger(ctx: Context, number: int) -> str:
+    _step(ctx, "write", atomic=True)
+    _notify(ctx, number, "news")
+    return "sent"
+
+
+@task(name="square", retry=RETRY)
+def square(ctx: Context, item: int) -> int:
+    if item % 4 == 0:
+        _step(ctx, "measure", _call_out)
+        _step(ctx, "note")
+    return item * item
+
+
+@task(name="booking", retry=RETRY)
+def booking(ctx: Context, number: int, options: dict) -> str:
+    _step(ctx, "reserve", atomic=True)
+    try:
+        if options["expires"]:
+            ctx.sleep("hold", 0.6)
+        else:
+            ctx.start("guard", guard, number)
+            ctx.wait_for_event("hold", Signal.where(number=number))
+        _step(ctx, "confirm", atomic=True)
+    except Cancelled:
+        with ctx.shield():
+            ctx.sleep("cool off", 0.05)
+            _step(ctx, "release", atomic=True)
+        raise
+    return "confirmed"
+
+
+@task(name="guard", retry=RETRY)
+def guard(ctx: Context, number: int) -> None:
+    """Ends only by its parent's cancellation."""
+    with contextlib.suppress(Cancelled):
+        ctx.wait_for_event("never", Signal.where(number=number))
+
+
+def _step(
+    ctx: Context, key: str, work: Callable[[], None] = lambda: None, *, atomic: bool = False
+) -> None:
+    execution, asked_at = str(ctx.execution_id), true_time()
+
+    def run() -> str:
+        token = secrets.token_hex(6)
+        trace.write(trace.Ran(execution, key, token, atomic, os.getpid(), asked_at, true_time()))
+        if atomic:
+            with connection.cursor() as cursor:
+                cursor.execute(
+                    "INSERT INTO chaos_effect VALUES (%s, %s, %s)", [execution, key, token]
+                )
+        work()
+        return token
+
+    trace.write(trace.Saw(execution, key, ctx.using(atomic=atomic).step(key, run)))
+
+
+def _notify(ctx: Context, number: int, label: str) -> None:
+    ctx.emit(label, Notice(number=number, sender=str(ctx.execution_id), label=label))
+
+
+def _saw_winner(ctx: Context, key: str, winner) -> str:
+    outcome = "timeout" if isinstance(winner, TimedOut) else f"{winner.key} {winner.event.label}"
+    trace.write(trace.Saw(str(ctx.execution_id), key, outcome))
+    return outcome
+
+
+def _call_out() -> None:
+    """Takes time but no CPU, so that a fault finds steps half done."""
+    time.sleep(0.03)
+
+
+def _charge(trouble: str) -> None:
+    if trouble in ("step", "declined", "fatal") and current_step().attempt == 1:
+        raise RuntimeError("planned")
+    if trouble in ("declined", "fatal"):
+        raise PermanentError("planned")
+
+
+def _require_repair(number: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT FROM chaos_repair WHERE number = %s", [number])
+        if not cursor.rowcount:
+            raise PermanentError("planned")
