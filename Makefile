@@ -3,7 +3,7 @@
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
 
-.PHONY: help demo serve test lint format bench venv clean
+.PHONY: help demo serve test chaos lint format bench venv clean
 
 help: ## List these commands
 	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do \
@@ -17,6 +17,9 @@ serve: venv ## Run the example site, its admin and a worker (PORT=8000)
 
 test: venv ## Run the package's tests, then the example's (ARGS="-k race -x")
 	@exec $(PY) -m scripts.run_tests $(ARGS)
+
+chaos: venv ## Run real workers under faults and check the outcome (ARGS="--seeds 1-10")
+	@exec $(PY) -m tests.chaos $(ARGS)
 
 lint: venv ## Check style, types, import layers and migrations
 	$(PY) -m ruff check .
