@@ -33,8 +33,8 @@ format: venv ## Fix what ruff can fix
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
 
-bench: venv ## Measure one worker's throughput (ARGS go to the benchmark)
-	@$(WITH_DATABASE) $(PY) -m benchmarks.throughput $(ARGS)
+bench: venv ## Measure one worker's throughput
+	@$(WITH_DATABASE) $(PY) -m benchmarks.throughput
 
 venv: ## Create .venv, or update it if pyproject.toml changed
 	@python=$$(sh scripts/find_python.sh) && exec "$$python" -m scripts.environment
