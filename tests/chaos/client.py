@@ -53,6 +53,7 @@ class Client:
         self._ledger = ledger
         self._cases = cases
         self._wanted = executions
+        self._started = 0
         self._rate = rate
         self._allowance = 0.0
         self._agenda: list[tuple[float, int, Case, Move]] = []
@@ -73,9 +74,12 @@ class Client:
                 self._canceller.submit(lambda: connection.close())
                 connection.close()
 
+    def progress(self) -> float:
+        return self._started / max(self._wanted, 1)
+
     @property
     def _starting(self) -> bool:
-        return self._wanted > 0 or not self.faults_over.is_set()
+        return self._started < self._wanted or not self.faults_over.is_set()
 
     def _play(self) -> None:
         last_tick = last_look = true_time()
@@ -98,7 +102,7 @@ class Client:
             while self._allowance > 0:
                 starts.append(case := next(self._cases))
                 self._allowance -= case.size
-                self._wanted -= case.size
+                self._started += case.size
         return starts
 
     def _due_moves(self, now: float, starts: list[Case]) -> Due:

@@ -12,6 +12,7 @@ from tests.chaos.fleet import Fleet, Host
 from tests.chaos.ledger import Fault, FaultKind, Ledger
 from tests.chaos.patience import until
 from tests.chaos.servers import Servers
+from tests.chaos.settings import LEASE_SECONDS
 from tests.chaos.wrong_clock import true_time
 from tests.support.proxy import Proxy
 
@@ -41,9 +42,14 @@ class Saboteur:
         self._client_proxy = client_proxy
         self._ledger = ledger
 
-    def run(self, rounds: int) -> None:
-        for strike in self._schedule(rounds):
-            if self.stopping.wait(self._dice.uniform(0.1, 0.4)):
+    def run(self, rounds: int, progress: Callable[[], float]) -> None:
+        """Keeps pace with the share of the work that is started, so none of it goes unharmed."""
+        strikes = self._schedule(rounds)
+        for index, strike in enumerate(strikes):
+            self.stopping.wait(self._dice.uniform(0.1, 0.4))
+            while progress() < index / len(strikes) and not self.stopping.wait(0.05):
+                pass
+            if self.stopping.is_set():
                 return
             strike(self._dice.choice(self._fleet.hosts))
 
@@ -125,7 +131,7 @@ class Saboteur:
 
     def _crash(self, _: Host) -> None:
         with self._fault(FaultKind.CRASH, None):
-            self._servers.crash_and_recover()
+            self._servers.crash_and_recover(after=self._dice.choice([0, LEASE_SECONDS + 0.5]))
 
     def _fail_over(self, _: Host) -> None:
         with self._fault(FaultKind.FAILOVER, None):

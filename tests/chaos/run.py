@@ -65,7 +65,8 @@ def _play(
 ) -> list[str]:
     """Returns the incidents."""
     with ThreadPoolExecutor(2) as threads:
-        load, faults = threads.submit(client.run), threads.submit(saboteur.run, rounds)
+        load = threads.submit(client.run)
+        faults = threads.submit(saboteur.run, rounds, client.progress)
         faults.add_done_callback(lambda _: client.faults_over.set())
         try:
             _until_quiet(servers, client, [load, faults])

@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,11 @@ class Servers:
             cursor = self._connection.execute(statement, params)
             return cursor.fetchall() if cursor.description else []
 
-    def crash_and_recover(self) -> None:
+    def crash_and_recover(self, after: float) -> None:
         with self._lock:
             self.disconnect()
             self.primary.crash()
+            time.sleep(after)
             self.primary.start()
 
     def fail_over(self) -> None:

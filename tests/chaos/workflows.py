@@ -190,7 +190,7 @@ def _saw_winner(ctx: Context, key: str, winner) -> str:
 
 def _call_out() -> None:
     """Takes time but no CPU, so that a fault finds steps half done."""
-    time.sleep(0.03)
+    time.sleep(0.08)
 
 
 def _charge(trouble: str) -> None:

@@ -1,0 +1,180 @@
+"""The checker passes a sound history, and names the rule that each kind of damage breaks."""
+
+import json
+
+import pytest
+
+from tests.chaos.cases import RACE_SECONDS, Case
+from tests.chaos.checker import check
+from tests.chaos.evidence import Evidence, Execution, FailedAttempt, Logged, Record
+from tests.chaos.ledger import Entry, Fault, FaultKind, Ledger, Sent
+from tests.chaos.trace import Ran, Saw
+
+# Every case is started at 1, and seen to listen at 3.
+DEADLINE = 10
+
+
+def broken(evidence):
+    return {violation.rule for violation in check(evidence)}
+
+
+def started(task, options, result, events=(), **parts):
+    entry = Entry(Case(0, task, options), "x", 0.9, 1, cue_seen_at=3, events=list(events))
+    execution = Execution("x", task, "succeeded", result, **parts)
+    signals = {(0, e.label): [Logged(e.sent_at, "dispatched")] for e in events}
+    return Evidence(Ledger({0: entry}), {"x": execution}, signals), execution
+
+
+def add_step(execution, key, *, atomic):
+    token = f"{key}-1"
+    execution.records.append(Record(key, "step", "succeeded", token, finished_at=5))
+    execution.ran.append(Ran(execution.id, key, token, atomic, 100, 4, 4))
+    execution.saw.append(Saw(execution.id, key, token))
+    if atomic:
+        execution.effects.append((key, token))
+
+
+def payment():
+    evidence, execution = started("payment", {"trouble": ""}, "paid", notices=["paid"])
+    add_step(execution, "quote", atomic=False)
+    add_step(execution, "charge", atomic=True)
+    return evidence, execution
+
+
+def race(outcome, *events, since=False):
+    branch, _, label = outcome.partition(" ")
+    won = [{"branch": branch, "payload": json.dumps({"label": label})}] if label else []
+    status = "succeeded" if won else "timed_out"
+    record = Record("race", "race", status, won, DEADLINE - RACE_SECONDS, DEADLINE, DEADLINE + 5)
+    options = {"since": since, "linger": False}
+    return started("race", options, outcome, events, records=[record])
+
+
+def sent(side, label, at, took=0.01):
+    return Sent(side, label, at, at + took)
+
+
+DAMAGE = {
+    "lost start": ("endings", lambda e, x: e.executions.clear()),
+    "wrong result": ("endings", lambda e, x: setattr(x, "result", "declined")),
+    "failed": ("endings", lambda e, x: setattr(x, "status", "failed")),
+    "unasked start": ("endings", lambda e, x: e.ledger.entries.clear()),
+    "trace with no row": ("endings", lambda e, x: e.phantoms.add("y")),
+    "second end": ("endings", lambda e, x: e.alarms.append(("endings", "x", "again"))),
+    "second effect": ("once", lambda e, x: x.effects.append(("charge", "charge-2"))),
+    "no effect": ("once", lambda e, x: x.effects.clear()),
+    "another run's effect": ("once", lambda e, x: setattr(x, "effects", [("charge", "other")])),
+    "second emit": ("once", lambda e, x: x.notices.append("paid")),
+    "no emit": ("once", lambda e, x: x.notices.clear()),
+    "extra child": ("once", lambda e, x: x.children.append(Execution("y", "square", "succeeded"))),
+    "dedupe key ignored": ("once", lambda e, x: e.ledger.entries[0].repeats.append("y")),
+    "step ran again": ("steps", lambda e, x: x.ran.append(Ran("x", "quote", "2", False, 7, 6, 6))),
+    "result changed": ("steps", lambda e, x: x.saw.append(Saw("x", "quote", "other"))),
+    "result not stored": ("steps", lambda e, x: x.records.pop(0)),
+    "subscription left": ("subscriptions", lambda e, x: x.subscriptions.append("a")),
+    "still waiting": ("stuck", lambda e, x: setattr(x, "status", "waiting")),
+    "outbox not empty": ("stuck", lambda e, x: setattr(e, "undispatched", 1)),
+    "worker died": ("stuck", lambda e, x: e.ledger.incidents.append("exited unasked")),
+}
+
+
+def test_sound_history_passes():
+    assert broken(payment()[0]) == set()
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_damage_breaks_its_rule(name):
+    rule, damage = DAMAGE[name]
+    evidence, execution = payment()
+    damage(evidence, execution)
+    assert broken(evidence) == {rule}
+
+
+@pytest.mark.parametrize(
+    ("asked_at", "frozen_pid", "rules"), [(4, 7, set()), (4, 8, {"steps"}), (8, 7, {"steps"})]
+)
+def test_late_step_is_excused_only_by_a_freeze_on_its_way_in(asked_at, frozen_pid, rules):
+    evidence, execution = payment()
+    evidence.ledger.faults.append(Fault(FaultKind.FREEZE, 4.1, 8.1, frozen_pid, 1))
+    execution.ran.append(Ran("x", "quote", "2", False, 7, asked_at, 8.2))
+    assert broken(evidence) == rules
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "rules"),
+    [
+        (FaultKind.CUT, "OperationalError", set()),
+        (FaultKind.CUT, "IntegrityError", {"attempts"}),
+        (FaultKind.CRASH, "OperationalError", {"attempts"}),
+    ],
+)
+def test_only_a_connection_that_broke_alone_may_cost_an_attempt(fault, error, rules):
+    evidence, execution = payment()
+    evidence.ledger.faults.append(Fault(fault, 2, 3, None, 1))
+    execution.failed_attempts.append(FailedAttempt("charge", 1, error, "", 3.5))
+    assert broken(evidence) == rules
+
+
+@pytest.mark.parametrize(
+    ("events", "since", "allowed"),
+    [
+        ([], False, {"timeout"}),
+        ([sent("a", "e0", DEADLINE - 0.02)], False, {"a e0"}),
+        ([sent("a", "e0", DEADLINE + 0.001)], False, {"timeout"}),
+        ([sent("a", "e0", DEADLINE - 0.005)], False, {"a e0", "timeout"}),
+        ([sent("b", "e0", 4), sent("a", "e1", 5)], False, {"b e0"}),
+        ([sent("both", "e0", 4)], False, {"a e0"}),
+        # In the start's transaction, and then while it was subscribing.
+        ([Sent("a", "e0", 0.9, 1)], False, {"timeout"}),
+        ([Sent("a", "e0", 0.9, 1)], True, {"a e0"}),
+        ([sent("a", "e0", 2), sent("b", "e1", 4)], False, {"a e0", "b e1"}),
+        ([sent("a", "e0", 2), sent("b", "e1", 4)], True, {"a e0"}),
+    ],
+)
+def test_race_may_end_only_as_the_rules_say(events, since, allowed):
+    outcomes = {"timeout", "a e0", "b e0", "a e1", "b e1"}
+    assert {o for o in outcomes if not broken(race(o, *events, since=since)[0])} == allowed
+
+
+def test_replay_must_see_the_stored_winner():
+    evidence, execution = race("a e0", sent("a", "e0", 4))
+    execution.saw.append(Saw("x", "race", "timeout"))
+    assert broken(evidence) == {"races"}
+
+
+@pytest.mark.parametrize("change", [{"finished_at": DEADLINE - 1}, {"deadline": -3_600}])
+def test_timeout_must_follow_the_servers_clock(change):
+    evidence, execution = race("timeout")
+    execution.records[0] = execution.records[0]._replace(**change)
+    assert broken(evidence) == {"races"}
+
+
+def test_event_received_after_the_race_shows_a_subscription():
+    evidence, execution = race("timeout")
+    execution.records.append(Record("a", "event", "succeeded", created_at=DEADLINE + 6))
+    assert broken(evidence) == {"subscriptions"}
+
+
+def test_acknowledged_event_must_be_in_the_log():
+    evidence, _ = race("timeout", sent("a", "e0", DEADLINE + 1))
+    evidence.signals.clear()
+    assert broken(evidence) == {"events"}
+
+
+@pytest.mark.parametrize("labels", [["e0", "e1"], ["e0"], ["e1", "e0"], ["e0", "e0", "e1"]])
+def test_mailbox_must_hold_each_event_once_and_in_order(labels):
+    records = [Record("inbox", "event", "succeeded", {"label": label}) for label in labels]
+    letters = [sent("letter", "e0", 4), sent("letter", "e1", 5)]
+    evidence, _ = started("mailbox", {}, labels, letters, records=records)
+    assert broken(evidence) == (set() if labels == ["e0", "e1"] else {"events"})
+
+
+@pytest.mark.parametrize(
+    ("keys", "rules"), [(["reserve", "release"], set()), (["reserve"], {"once"})]
+)
+def test_cancelled_booking_must_release_what_it_reserved(keys, rules):
+    evidence, execution = started("booking", {"expires": True}, None)
+    execution.status = "cancelled"
+    for key in keys:
+        add_step(execution, key, atomic=True)
+    assert broken(evidence) == rules
