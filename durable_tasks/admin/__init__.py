@@ -1,7 +1,4 @@
-"""A read-only window on executions.
-
-`stored`, `branches`, `history` and `overview` turn rows into plain text and know no HTML.
-"""
+"""The pages of the admin. What they say comes from `insight`."""
 
 from django.contrib import admin
 

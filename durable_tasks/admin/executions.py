@@ -13,8 +13,8 @@ from django.template.defaultfilters import date
 from django.utils import timezone
 from django.utils.html import format_html
 
-from durable_tasks.admin import history, overview, stored
 from durable_tasks.admin.paging import section
+from durable_tasks.insight import details, history, stored
 from durable_tasks.models import Execution
 
 if TYPE_CHECKING:
@@ -113,13 +113,13 @@ def _page(request: HttpRequest, execution: Execution) -> dict[str, Any]:
         "subtitle": str(execution.id),
         "time_format": TIME_FORMAT,
         "execution": execution,
-        "overview": overview.read(execution),
+        "overview": details.read(execution),
         "history": section(request, "history", execution.steps.order_by("id"), history.read),
         "subscriptions": section(
             request,
             "subscriptions",
-            overview.subscriptions(execution),
-            lambda rows: [(row, overview.listens_for(row)) for row in rows],
+            details.subscriptions(execution),
+            lambda rows: [(row, details.listens_for(row)) for row in rows],
         ),
         "attempts": section(
             request,

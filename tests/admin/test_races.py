@@ -1,7 +1,7 @@
 import re
 
 from durable_tasks import Event, PermanentError, emit, task
-from durable_tasks.admin.branches import MAX_SHOWN
+from durable_tasks.insight.branches import MAX_SHOWN
 
 
 class Decided(Event):

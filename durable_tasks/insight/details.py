@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from durable_tasks.admin import stored
-from durable_tasks.admin.stored import Phrase
+from durable_tasks.insight import stored
+from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Execution, Subscription
 from durable_tasks.states import Status
 from durable_tasks.storage import progress
@@ -14,7 +14,7 @@ from durable_tasks.values.errors import ErrorInfo
 
 
 @dataclass(frozen=True)
-class Overview:
+class Details:
     now: Phrase | None
     arguments: list[str]
     result: str | None
@@ -25,9 +25,9 @@ class Overview:
     parent: Execution | None
 
 
-def read(execution: Execution) -> Overview:
+def read(execution: Execution) -> Details:
     parents = Execution.objects.only("task_name", "status")
-    return Overview(
+    return Details(
         now=whereabouts(execution),
         arguments=stored.arguments(execution.arguments),
         result=None if execution.result is None else preview(execution.result),

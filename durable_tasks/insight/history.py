@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from durable_tasks.admin import branches, stored
-from durable_tasks.admin.branches import Branch
-from durable_tasks.admin.stored import Phrase
+from durable_tasks.insight import branches, stored
+from durable_tasks.insight.branches import Branch
+from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Step
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.errors import ErrorInfo

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from durable_tasks.admin import stored
-from durable_tasks.admin.stored import Phrase
+from durable_tasks.insight import stored
+from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Step
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage.wait_changes import stored_arrivals

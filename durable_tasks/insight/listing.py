@@ -1,0 +1,166 @@
+"""Finding executions, newest first, at a cost that does not grow with the table.
+
+Indexes for every filter would slow the engine. So a page is drawn from a shortlist where the
+engine's own indexes can give one, and else from a window of rows, after which it says where to
+go on.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import reduce
+from operator import or_
+from typing import Any
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from durable_tasks.insight import failures
+from durable_tasks.insight.reading import by_index
+from durable_tasks.models import Execution, Subscription
+from durable_tasks.states import LIVE, Status
+from durable_tasks.values.errors import clean_text
+
+SHORTLIST = 5_000
+WINDOW = 50_000
+LARGE_COLUMNS = ("arguments", "captured", "result", "error")
+
+
+@dataclass(frozen=True)
+class Query:
+    """All that is given must hold."""
+
+    status: str = ""
+    task: str = ""
+    queue: str = ""
+    # By the time in the id, which is the starting host's, to the millisecond.
+    since: datetime | None = None
+    until: datetime | None = None
+    # An id or its start, a tag as `name=value`, or a dedupe key.
+    search: str = ""
+    tags: Mapping[str, str | int] = field(default_factory=dict)
+    # The `digest` of a group of failures.
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Page:
+    # With `LARGE_COLUMNS` deferred.
+    rows: list[Execution]
+    # The `before` of the next page. None at the end.
+    next: UUID | None
+    # If the page is short because its window ended: how many executions that held.
+    searched: int | None = None
+
+
+def find(query: Query, *, before: UUID | None = None, limit: int = 50) -> Page:
+    rows = _in_range(query, before)
+    with by_index():
+        edge, size = None, failures.SAMPLE if query.error else WINDOW
+        if (shortlist := _shortlist(query)) is not None:
+            rows = rows.filter(id__in=shortlist)
+        elif _needs_window(query):
+            edge = next(iter(rows.values_list("id", flat=True)[size - 1 : size]), None)
+            rows = rows.filter(id__gte=edge) if edge else rows
+        found = list(_matching(rows, query).defer(*LARGE_COLUMNS)[: limit + 1])
+    if len(found) > limit:
+        return Page(found[:limit], found[limit - 1].id)
+    return Page(found, edge, size if edge else None)
+
+
+def iterate(query: Query) -> Iterator[Execution]:
+    """Every match, however many windows that takes."""
+    before = None
+    while True:
+        page = find(query, before=before, limit=500)
+        yield from page.rows
+        if (before := page.next) is None:
+            return
+
+
+def first_id_at(moment: datetime) -> UUID:
+    return UUID(int=min(max(int(moment.timestamp() * 1000), 0), 2**48 - 1) << 80)
+
+
+def _indexed_status(query: Query) -> str:
+    status = query.status or (Status.FAILED if query.error else "")
+    return status if status in (Status.FAILED, Status.CANCELLED) else ""
+
+
+def _in_range(query: Query, before: UUID | None) -> QuerySet[Execution]:
+    """The conditions that one index can serve in order."""
+    rows = Execution.objects.order_by("-id")
+    if status := _indexed_status(query):
+        rows = rows.filter(status=status)
+    if query.since:
+        rows = rows.filter(id__gte=first_id_at(query.since))
+    if query.until:
+        rows = rows.filter(id__lt=first_id_at(query.until))
+    return rows.filter(id__lt=before) if before else rows
+
+
+def _needs_window(query: Query) -> bool:
+    by_status = query.status and not _indexed_status(query)
+    return any((by_status, query.task, query.queue, query.search, query.tags, query.error))
+
+
+def _matching(rows: QuerySet[Execution], query: Query) -> QuerySet[Execution]:
+    exact = {"status": query.status, "task_name": query.task, "queue": query.queue}
+    rows = rows.filter(**{name: clean_text(value) for name, value in exact.items() if value})
+    if query.tags:
+        rows = rows.filter(tags__contains=dict(query.tags))
+    if readings := _readings(query.search):
+        rows = rows.filter(reduce(or_, readings))
+    if query.error:
+        rows = rows.alias(digest=failures.digest()).filter(digest=clean_text(query.error))
+    return rows
+
+
+def _readings(search: str) -> list[Q]:
+    """All that a search term may mean."""
+    term = clean_text(search.strip())
+    if not term:
+        return []
+    readings = [Q(dedupe_key=term)]
+    # Shorter text is more likely an order's number, and would match nearly every id.
+    if re.fullmatch("[0-9a-fA-F]{8,32}", digits := term.replace("-", "")):
+        readings.append(Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))))
+    name, equals, value = (part.strip() for part in term.partition("="))
+    if equals:
+        readings.append(Q(tags__contains={name: value}))
+        if re.fullmatch("-?[0-9]{1,78}", value):
+            readings.append(Q(tags__contains={name: int(value)}))
+    return readings
+
+
+def _shortlist(query: Query) -> list[UUID] | None:
+    """Ids among which all matches are, if an index can name few enough."""
+    options = [
+        [_ids(reading) for reading in _readings(query.search)],
+        [_ids(Q(tags__contains=dict(query.tags)))] if query.tags else [],
+        _live_sources(query.status),
+    ]
+    for sources in filter(None, options):
+        first, *rest = (source[: SHORTLIST + 1] for source in sources)
+        ids = list(first.union(*rest, all=True) if rest else first)
+        if len(ids) <= SHORTLIST:
+            return ids
+    return None
+
+
+def _live_sources(status: str) -> list[QuerySet[Any, UUID]]:
+    timed = _ids(Q(wake_at__isnull=False))
+    match status:
+        case Status.RUNNING:
+            return [_ids(Q(worker_id__isnull=False))]
+        case Status.PENDING:
+            held = Q(map_id__isnull=False, status__in=LIVE, held=True)
+            return [_ids(Q(status=status, ready_at__isnull=False)), timed, _ids(held)]
+        case Status.WAITING:
+            return [timed, Subscription.objects.values_list("execution_id", flat=True)]
+    return []
+
+
+def _ids(condition: Q) -> QuerySet[Any, UUID]:
+    return Execution.objects.filter(condition).values_list("id", flat=True)
