@@ -3,6 +3,7 @@
 from durable_tasks.client.emitting import aemit, emit, emit_many
 from durable_tasks.client.handle import ExecutionHandle, get_execution
 from durable_tasks.client.middleware import Middleware
+from durable_tasks.client.scheduling import schedule, unschedule
 from durable_tasks.client.task import Task, task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
@@ -31,6 +32,8 @@ from durable_tasks.replay.outcomes import Finished, TimedOut, Winner
 from durable_tasks.replay.step_info import StepInfo, current_step
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.states import Status
+from durable_tasks.values.cron import Cron
+from durable_tasks.values.flow import Debounce, Limit, Rate
 from durable_tasks.values.retry import Retry
 
 __all__ = [
@@ -39,6 +42,8 @@ __all__ = [
     "ChildFailed",
     "ChildHandle",
     "Context",
+    "Cron",
+    "Debounce",
     "DurableTaskError",
     "Event",
     "EventFilter",
@@ -49,9 +54,11 @@ __all__ = [
     "ExecutionNotFound",
     "Finished",
     "InvalidFilter",
+    "Limit",
     "Mailbox",
     "Middleware",
     "PermanentError",
+    "Rate",
     "ReplayMismatch",
     "Retry",
     "RetryAfter",
@@ -74,5 +81,7 @@ __all__ = [
     "emit",
     "emit_many",
     "get_execution",
+    "schedule",
     "task",
+    "unschedule",
 ]

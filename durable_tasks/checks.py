@@ -9,7 +9,7 @@ from django.db import connections, router
 from django.db.migrations.executor import MigrationExecutor
 
 from durable_tasks import conf
-from durable_tasks.client import middleware, registry
+from durable_tasks.client import middleware, registry, scheduling
 from durable_tasks.storage import db
 
 OLDEST_POSTGRESQL = 14
@@ -51,6 +51,11 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
             )
         )
     return errors
+
+
+@register()
+def check_cron(**kwargs: Any) -> list[CheckMessage]:
+    return [Error(problem, id="durable_tasks.E007") for problem in scheduling.cron_problems()]
 
 
 @register(Tags.database)

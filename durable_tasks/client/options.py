@@ -8,6 +8,7 @@ from durable_tasks.exceptions import InvalidValue
 from durable_tasks.parsing import show
 from durable_tasks.storage.clock import Moment
 from durable_tasks.values.durations import to_moment
+from durable_tasks.values.flow import Debounce
 from durable_tasks.values.names import check_name
 
 DedupeWhile = Literal["kept", "live"]
@@ -24,6 +25,12 @@ class Options:
     dedupe_while: DedupeWhile = "kept"
     tags: dict[str, str | int] | None = None
     detached: bool = False
+    debounce: Debounce | None = None
+
+    @property
+    def may_join_another(self) -> bool:
+        """Whether a start can end up as an execution that already exists."""
+        return self.dedupe_key is not None or self.debounce is not None
 
     def changed(self, **given: object) -> Self:
         """A copy with the options that are not None."""
@@ -46,6 +53,12 @@ def _priority(value: object, name: str) -> int:
 def _dedupe_while(value: object, name: str) -> object:
     if value not in ("kept", "live"):
         raise InvalidValue(f"{name}={show(value)} is unknown. Use 'kept' or 'live'.")
+    return value
+
+
+def _debounce(value: object, name: str) -> Debounce:
+    if not isinstance(value, Debounce):
+        raise InvalidValue(f"{name}={show(value)} is not a Debounce. Write Debounce('key', '30s').")
     return value
 
 
@@ -76,4 +89,5 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "dedupe_while": _dedupe_while,
     "tags": _tags,
     "detached": check_flag,
+    "debounce": _debounce,
 }

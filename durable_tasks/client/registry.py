@@ -1,5 +1,6 @@
 """Tasks by name, and finding the modules that define them."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +10,7 @@ from django.utils.module_loading import module_has_submodule
 
 from durable_tasks import conf
 from durable_tasks.exceptions import InvalidValue, UsageError
+from durable_tasks.storage.claims import Scope
 from durable_tasks.values.names import suggest
 
 if TYPE_CHECKING:
@@ -55,6 +57,16 @@ def get(name: str) -> "Task[..., Any]":
 
 def names() -> list[str]:
     return sorted(_tasks)
+
+
+def tasks() -> "list[Task[..., Any]]":
+    return [_tasks[name] for name in names()]
+
+
+def scope(queues: Sequence[str] = ()) -> Scope:
+    """What a worker in this process may claim."""
+    gates = {task.name: task._gate for task in tasks() if task._gate}
+    return Scope(names(), list(queues), gates)
 
 
 def discover() -> None:

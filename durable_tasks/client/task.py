@@ -3,7 +3,7 @@
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import (
     TYPE_CHECKING,
@@ -23,12 +23,17 @@ from asgiref.sync import sync_to_async
 from durable_tasks.client import middleware, registry, scope
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.options import DedupeWhile, Options
+from durable_tasks.client.rules import Rules
+from durable_tasks.events.base import Event
+from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
 from durable_tasks.parsing import show
-from durable_tasks.storage import starts
+from durable_tasks.storage import bursts, gates, starts
 from durable_tasks.storage.rows import NewExecution
 from durable_tasks.values.codec import encode_arguments
+from durable_tasks.values.cron import Cron
 from durable_tasks.values.durations import Duration
+from durable_tasks.values.flow import Debounce, Limit, Rate
 from durable_tasks.values.names import check_name
 from durable_tasks.values.retry import Retry
 
@@ -49,12 +54,16 @@ class Task(Generic[P, R_co]):
         name: str,
         retry: Retry,
         options: Options,
+        rules: Rules,
     ) -> None:
         self.func = func
         self.name = sys.intern(name)
         self.retry = retry
         self._options = options
         self._signature = inspect.signature(func)
+        self._rules = rules
+        rules.check_fits(name, self._signature)
+        self._gate = rules.gate(name, self._signature)
         self.__doc__ = func.__doc__
 
     def __repr__(self) -> str:
@@ -76,6 +85,7 @@ class Task(Generic[P, R_co]):
         dedupe_while: DedupeWhile | None = None,
         tags: Mapping[str, str | int] | None = None,
         detached: bool | None = None,
+        debounce: Debounce | None = None,
     ) -> Self:
         """A copy of this task that starts with these options."""
         task = copy.copy(self)
@@ -87,6 +97,7 @@ class Task(Generic[P, R_co]):
             dedupe_while=dedupe_while,
             tags=tags,
             detached=detached,
+            debounce=debounce,
         )
         return task
 
@@ -104,40 +115,57 @@ class Task(Generic[P, R_co]):
         """Start an execution for each tuple of arguments: all of them, or none."""
         scope.refuse_in_body("start_many()", "Use ctx.map(key, task, items), or call it in a step.")
         executions = self._prepare_many(arguments, "start_many()")
-        starts.insert(executions)
+        starts.insert(gates.park_excess(executions, self._gate) if self._gate else executions)
         return [ExecutionHandle(execution.id, created=True) for execution in executions]
 
     def _insert(self, execution: NewExecution) -> NewExecution:
-        """Returns the execution, or a copy with the id of the one that holds its dedupe key."""
-        key = self._options.dedupe_key
-        if key is None:
+        """Returns the execution, or a copy with the id of the one that it has joined."""
+        options = self._options
+        if options.debounce:
+            # Its groups follow from its last arguments, which only its claim will know.
+            ungrouped = execution._replace(limit_group=None, rate_group=None)
+            holder = bursts.start(ungrouped, options.debounce)
+        elif options.dedupe_key is not None:
+            while_live = options.dedupe_while == "live"
+            holder = starts.insert_unless_duplicate(
+                execution, options.dedupe_key, while_live=while_live
+            )
+        else:
             starts.insert([execution])
             return execution
-        while_live = self._options.dedupe_while == "live"
-        holder = starts.insert_unless_duplicate(execution, key, while_live=while_live)
         return execution if holder == execution.id else execution._replace(id=holder)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewExecution:
         options = self._options
         if options.dedupe_key is None and options.dedupe_while == "live":
             raise InvalidValue("dedupe_while='live' does nothing alone. Give a dedupe_key too.")
+        if options.debounce and (options.dedupe_key is not None or options.delay is not None):
+            raise InvalidValue("debounce= cannot go with dedupe_key= or delay=. Use one of them.")
+        arguments = self._encode(args, kwargs)
+        limit_group = rate_group = None
+        if self._gate:
+            bound = self._signature.bind(None, *args, **kwargs)
+            limit_group, rate_group = self._rules.groups(self.name, bound)
         return NewExecution(
             starts.new_id(),
             self.name,
             options.queue,
             options.priority,
-            self._encode(args, kwargs),
+            arguments,
             middleware.capture(),
             options.delay,
             options.tags,
             detached=options.detached,
+            limit_group=limit_group,
+            rate_group=rate_group,
+            deadline=self._rules.deadline,
         )
 
     def _prepare_many(self, arguments: Iterable[tuple[Any, ...]], call: str) -> list[NewExecution]:
-        if self._options.dedupe_key is not None:
+        if self._options.may_join_another:
             raise UsageError(
-                f"{call} cannot take dedupe_key={self._options.dedupe_key!r}: all but one would "
-                "be duplicates. Start them one by one, each with its own key."
+                f"{call} cannot take a dedupe_key or a debounce: all but one would be duplicates. "
+                "Start them one by one, each with its own key."
             )
         executions = []
         for args in arguments:
@@ -165,13 +193,23 @@ class _Decorator(Protocol):
 
 
 _DEFAULT_RETRY = Retry()
+_Trigger = EventFilter[Event] | type[Event]
 
 
 @overload
 def task(func: "Callable[Concatenate[Context, P], R]", /) -> Task[P, R]: ...
 @overload
 def task(
-    *, name: str | None = ..., queue: str = ..., priority: int = ..., retry: Retry = ...
+    *,
+    name: str | None = ...,
+    queue: str = ...,
+    priority: int = ...,
+    retry: Retry = ...,
+    on: _Trigger | Sequence[_Trigger] | None = ...,
+    cron: Cron | str | None = ...,
+    concurrency: Limit | None = ...,
+    rate: Rate | None = ...,
+    deadline: Duration | None = ...,
 ) -> _Decorator: ...
 def task(
     func: Callable[..., Any] | None = None,
@@ -181,15 +219,21 @@ def task(
     queue: str = "default",
     priority: int = 0,
     retry: Retry = _DEFAULT_RETRY,
+    on: _Trigger | Sequence[_Trigger] | None = None,
+    cron: Cron | str | None = None,
+    concurrency: Limit | None = None,
+    rate: Rate | None = None,
+    deadline: Duration | None = None,
 ) -> Any:
     """Turn `f(ctx, ...)` into a durable task."""
     options = Options().changed(queue=queue, priority=priority)
     check_retry(retry)
+    rules = Rules.checked(on, cron, concurrency, rate, deadline)
 
     def decorate(func: Callable[..., Any]) -> Task[..., Any]:
         _check_body(func)
         path = f"{func.__module__}.{func.__qualname__}"
-        made = Task(func, check_name(path if name is None else name, "name"), retry, options)
+        made = Task(func, check_name(path if name is None else name, "name"), retry, options, rules)
         inner = inspect.unwrap(func)
         line = inner.__code__.co_firstlineno if hasattr(inner, "__code__") else 0
         registry.register(made, line, getattr(inner, "__globals__", {}).get("__spec__"))

@@ -58,6 +58,11 @@ class Migration(migrations.Migration):
                 ("map_index", models.IntegerField(null=True)),
                 ("map_limit", models.IntegerField(null=True)),
                 ("held", models.BooleanField(db_default=False)),
+                ("limit_group", models.TextField(null=True)),
+                ("rate_group", models.TextField(null=True)),
+                ("parked_behind", models.TextField(null=True)),
+                ("debounced", models.BooleanField(db_default=False)),
+                ("expires_at", models.DateTimeField(null=True)),
                 (
                     "cancellation",
                     models.TextField(
@@ -88,6 +93,19 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Release",
+            fields=[
+                ("digest", models.TextField(primary_key=True, serialize=False)),
+                ("task_names", models.JSONField()),
+                ("ranked_at", models.DateTimeField()),
+                ("seen_at", models.DateTimeField()),
+            ],
+            options={
+                "abstract": False,
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -95,12 +113,36 @@ class Migration(migrations.Migration):
                 ("pid", models.IntegerField()),
                 ("queues", models.JSONField()),
                 ("task_names", models.JSONField()),
+                ("release", models.TextField(null=True)),
                 ("concurrency", models.IntegerField()),
                 ("lease", models.DurationField()),
                 ("started_at", models.DateTimeField()),
                 ("heartbeat_at", models.DateTimeField()),
             ],
             options={
+                "abstract": False,
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Progress",
+            fields=[
+                (
+                    "execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="progress",
+                        serialize=False,
+                        to="durable_tasks.execution",
+                    ),
+                ),
+                ("fields", models.TextField()),
+                ("position", models.TextField()),
+                ("reported_at", models.DateTimeField()),
+            ],
+            options={
+                "verbose_name_plural": "progress",
                 "abstract": False,
                 "base_manager_name": "objects",
             },
@@ -174,29 +216,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Progress",
-            fields=[
-                (
-                    "execution",
-                    models.OneToOneField(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        primary_key=True,
-                        related_name="progress",
-                        serialize=False,
-                        to="durable_tasks.execution",
-                    ),
-                ),
-                ("fields", models.TextField()),
-                ("position", models.TextField()),
-                ("reported_at", models.DateTimeField()),
-            ],
-            options={
-                "verbose_name_plural": "progress",
-                "abstract": False,
-                "base_manager_name": "objects",
-            },
-        ),
-        migrations.CreateModel(
             name="FailedAttempt",
             fields=[
                 (
@@ -223,6 +242,52 @@ class Migration(migrations.Migration):
             options={
                 "abstract": False,
                 "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("task_name", models.TextField()),
+                ("queue", models.TextField()),
+                ("priority", models.IntegerField()),
+                ("deadline", models.DurationField(null=True)),
+                ("name", models.TextField()),
+                ("in_code", models.BooleanField()),
+                ("expression", models.TextField()),
+                ("timezone", models.TextField()),
+                ("catch_up", models.IntegerField()),
+                ("arguments", models.TextField()),
+                ("captured", models.TextField(null=True)),
+                ("tags", models.JSONField(null=True)),
+                ("paused", models.BooleanField(db_default=False)),
+                ("next_tick", models.DateTimeField()),
+                ("last_execution_id", models.UUIDField(null=True)),
+            ],
+            options={
+                "permissions": [
+                    ("pause_schedule", "Can pause and resume a schedule"),
+                    ("run_schedule_now", "Can run a schedule now"),
+                ],
+                "abstract": False,
+                "base_manager_name": "objects",
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("paused", False)),
+                        fields=["next_tick"],
+                        name="durable_schedule_due",
+                    )
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("name", "in_code"), name="durable_schedule_name"
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -357,6 +422,58 @@ class Migration(migrations.Migration):
                 "base_manager_name": "objects",
             },
         ),
+        migrations.CreateModel(
+            name="Trigger",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("task_name", models.TextField()),
+                ("queue", models.TextField()),
+                ("priority", models.IntegerField()),
+                ("deadline", models.DurationField(null=True)),
+                ("event_name", models.TextField()),
+                ("conditions", models.TextField()),
+            ],
+            options={
+                "abstract": False,
+                "base_manager_name": "objects",
+                "indexes": [models.Index(fields=["event_name"], name="durable_trigger_event")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Burst",
+            fields=[
+                (
+                    "execution",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="burst",
+                        serialize=False,
+                        to="durable_tasks.execution",
+                    ),
+                ),
+                ("task_name", models.TextField()),
+                ("key", models.TextField()),
+                ("round", models.IntegerField()),
+                ("arguments", models.TextField()),
+                ("due_at", models.DateTimeField()),
+                ("latest_at", models.DateTimeField(null=True)),
+            ],
+            options={
+                "abstract": False,
+                "base_manager_name": "objects",
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("task_name", "key", "round"), name="durable_burst_key"
+                    )
+                ],
+            },
+        ),
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
@@ -368,9 +485,45 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
-                condition=models.Q(("ready_at__isnull", False), ("status", "pending")),
+                condition=models.Q(
+                    ("parked_behind", None), ("ready_at__isnull", False), ("status", "pending")
+                ),
                 fields=["queue", "-priority", "ready_at", "id"],
                 name="durable_execution_ready",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
+                condition=models.Q(("parked_behind__isnull", False)),
+                fields=["parked_behind", "-priority", "ready_at", "id"],
+                name="durable_execution_parked",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
+                condition=models.Q(
+                    ("finished_at", None), ("limit_group__isnull", False), ("parked_behind", None)
+                ),
+                fields=["limit_group", "status"],
+                name="durable_execution_limited",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
+                condition=models.Q(("parked_behind", None), ("rate_group__isnull", False)),
+                fields=["rate_group", "started_at"],
+                name="durable_execution_rated",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
+                condition=models.Q(("expires_at__isnull", False), ("finished_at", None)),
+                fields=["expires_at"],
+                name="durable_execution_expiry",
             ),
         ),
         migrations.AddIndex(

@@ -1,19 +1,25 @@
 """The engine's tables. They are public for reading; only `storage` writes to them."""
 
+from durable_tasks.models.burst import Burst
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
 from durable_tasks.models.progress import Progress
+from durable_tasks.models.schedule import Release, Schedule, Trigger
 from durable_tasks.models.step import Step
 from durable_tasks.models.subscription import Subscription
 from durable_tasks.models.worker import Worker
 
 __all__ = [
+    "Burst",
     "EmittedEvent",
     "Execution",
     "FailedAttempt",
     "Progress",
+    "Release",
+    "Schedule",
     "Step",
     "Subscription",
+    "Trigger",
     "Worker",
 ]

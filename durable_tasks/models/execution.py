@@ -73,6 +73,14 @@ class Execution(EngineModel):
     # Pending, but not let in yet by its map's limit.
     held = models.BooleanField(db_default=False)
 
+    # "limit <task> <key>" and "rate <task> <key>", and which of them it is waiting behind.
+    limit_group = models.TextField(null=True)
+    rate_group = models.TextField(null=True)
+    parked_behind = models.TextField(null=True)
+    # Its arguments are still to come from its `Burst`.
+    debounced = models.BooleanField(db_default=False)
+
+    expires_at = models.DateTimeField(null=True)
     cancellation = models.TextField(choices=Cancellation, null=True)
     cancel_reason = models.TextField(db_default="")
 
@@ -93,7 +101,27 @@ class Execution(EngineModel):
             models.Index(
                 name="durable_execution_ready",
                 fields=["queue", "-priority", "ready_at", "id"],
-                condition=Q(status=Status.PENDING, ready_at__isnull=False),
+                condition=Q(status=Status.PENDING, ready_at__isnull=False, parked_behind=None),
+            ),
+            models.Index(
+                name="durable_execution_parked",
+                fields=["parked_behind", "-priority", "ready_at", "id"],
+                condition=Q(parked_behind__isnull=False),
+            ),
+            models.Index(
+                name="durable_execution_limited",
+                fields=["limit_group", "status"],
+                condition=Q(limit_group__isnull=False, finished_at=None, parked_behind=None),
+            ),
+            models.Index(
+                name="durable_execution_rated",
+                fields=["rate_group", "started_at"],
+                condition=Q(rate_group__isnull=False, parked_behind=None),
+            ),
+            models.Index(
+                name="durable_execution_expiry",
+                fields=["expires_at"],
+                condition=Q(expires_at__isnull=False, finished_at=None),
             ),
             models.Index(
                 name="durable_execution_suspect",

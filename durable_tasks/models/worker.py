@@ -12,6 +12,8 @@ class Worker(EngineModel):
     # Empty when it serves every queue.
     queues = models.JSONField()
     task_names = models.JSONField()
+    # The digest of its `Release`, once it has declared its triggers and schedules.
+    release = models.TextField(null=True)
     concurrency = models.IntegerField()
     # Its own, since hosts may have different settings during a deploy.
     lease = models.DurationField()

@@ -25,7 +25,7 @@ def start(
     record = _recall(journal, address, Kind.CHILD, digest)
     if record is None:
         child = task._prepare(args, kwargs)._replace(parent_id=journal.claim.execution_id)
-        if task._options.dedupe_key is None:
+        if not task._options.may_join_another:
             save = _save(journal, address, Kind.CHILD, child.id, digest)
             save.children = [child]
             record = journal.submit(save, address, Kind.CHILD)

@@ -29,6 +29,7 @@ class Outgoing:
     dedupe_key: str | None = None
     subject: UUID | None = None
     served_until: UUID | None = None
+    has_triggers: bool = False
 
     @cached_property
     def facts(self) -> Any:

@@ -21,7 +21,8 @@ _GIVEN = db.given("id uuid, reason text, force bool")
 _END_AT_ONCE = f"""
 UPDATE durable_tasks_execution execution
 SET status = 'cancelled', cancellation = 'delivered', finished_at = {NOW}, worker_id = NULL,
-    claim = NULL, wake_at = NULL, waiting_on = NULL, held = false,
+    claim = NULL, wake_at = NULL, waiting_on = NULL, held = false, parked_behind = NULL,
+    rate_group = CASE WHEN started_at IS NOT NULL THEN rate_group END,
     cancel_reason = coalesce(nullif(reason, ''), cancel_reason)
 FROM {_GIVEN}
 WHERE {db.by_key("execution.id", "given.id")} AND status NOT IN ('succeeded', 'cancelled')

@@ -2,12 +2,14 @@
 
 import secrets
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, races, records, timers
+from durable_tasks.storage import bursts, db, gates, races, records, timers
 from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.gates import Gate
 from durable_tasks.storage.rows import Claim
 
 # After this many crashes in a row an execution is a suspect, and runs alone in its process.
@@ -19,21 +21,29 @@ class Scope(NamedTuple):
 
     task_names: Sequence[str]
     queues: Sequence[str] = ()
+    gates: Mapping[str, Gate] = MappingProxyType({})
+
+    def params(self, worker_id: UUID) -> dict[str, Any]:
+        tasks, queues = db.text_array(self.task_names), db.text_array(self.queues)
+        return {"worker": worker_id, "tasks": tasks, "queues": queues}
 
 
 class Claimed(NamedTuple):
     claims: list[Claim]
+    # How many were taken from the queue, which includes those that were then held back.
+    taken: int
     suspect_ready: bool
+    any_parked: bool
 
 
-_READY = "status = 'pending' AND ready_at IS NOT NULL"
+_READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
 _KNOWN = "task_name = ANY(%(tasks)s::text[])"
 _SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
 
 _SUSPECTS = f"""
 SELECT id FROM durable_tasks_execution
 WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {_KNOWN}
-    AND {_SERVED}
+    AND {_SERVED} AND (parked_behind IS NULL) IS TRUE
 ORDER BY crashes LIMIT 1
 """
 
@@ -49,6 +59,7 @@ _NEXT = f"""
 SELECT head.id FROM queues, LATERAL (
     SELECT id, priority, ready_at FROM durable_tasks_execution
     WHERE queue = queues.name AND {_READY} AND {_KNOWN} AND crashes + 0 < {SUSPECT_AFTER}
+        AND (expires_at <= {NOW}) IS NOT TRUE
     ORDER BY priority DESC, ready_at, id LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
 ) head
 ORDER BY priority DESC, ready_at, id LIMIT %(limit)s
@@ -67,9 +78,9 @@ def _statement(queues: str, pick: str) -> str:
         WHERE id = ANY(ARRAY({pick})) AND {_REGISTERED}
         RETURNING *
     )
-    SELECT EXISTS ({_SUSPECTS}), id, task_name, queue, priority, arguments, created_at, attempt,
-        crashes, continuation, cancellation, cancel_reason, parent_id, captured,
-        started_at = {NOW}, {NOW}
+    SELECT EXISTS ({_SUSPECTS}), {gates.ANY_PARKED}, id, task_name, queue, priority, arguments,
+        created_at, attempt, crashes, continuation, cancellation, cancel_reason, parent_id,
+        captured, limit_group, rate_group, debounced, started_at = {NOW}, {NOW}
     FROM (SELECT) always LEFT JOIN claimed ON true
     ORDER BY priority DESC, ready_at, id
     """
@@ -90,25 +101,18 @@ SELECT {timers.ANY_WORK}
 
 def work_left(worker_id: UUID, scope: Scope) -> bool:
     """Whether anything is due, running here or undispatched. One snapshot, so no gap."""
-    params = {"worker": worker_id, "tasks": list(scope.task_names), "queues": list(scope.queues)}
-    return bool(db.query(_WORK_LEFT, params)[0][0])
+    return bool(db.query(_WORK_LEFT, scope.params(worker_id))[0][0])
 
 
 def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -> Claimed:
     """Claim up to `limit` executions, most urgent first, or else one suspect."""
     sql = _CLAIM_SUSPECT if suspect else _CLAIM_FROM_NAMED if scope.queues else _CLAIM_FROM_ALL
     token = secrets.randbits(63)
-    params = {
-        "worker": worker_id,
-        "token": token,
-        "limit": limit,
-        "tasks": list(scope.task_names),
-        "queues": list(scope.queues),
-    }
     with db.transaction():
-        rows = db.query(sql, params)
+        rows = db.query(sql, scope.params(worker_id) | {"token": token, "limit": limit})
         now = time.monotonic()
-        claims = [Claim(*row[1:], token, now) for row in rows if row[1]]  # type: ignore[call-arg]
+        taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
+        claims = gates.admit(bursts.close(taken), scope.gates)
         resumed = [claim for claim in claims if not claim.is_first]
         races.settle_at_claim(records.load_histories(resumed))
-    return Claimed(claims, suspect_ready=rows[0][0])
+    return Claimed(claims, len(taken), suspect_ready=rows[0][0], any_parked=rows[0][1])

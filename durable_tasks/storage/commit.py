@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from durable_tasks.states import Cancellation
-from durable_tasks.storage import calls, db, locks, progress, races, records, releases
+from durable_tasks.storage import calls, db, gates, locks, progress, races, records, releases
 from durable_tasks.storage.writes import (
     Answer,
     BackOff,
@@ -19,6 +19,7 @@ from durable_tasks.storage.writes import (
     FlagChangedArguments,
     HandBack,
     Register,
+    Release,
     Report,
     Save,
     Signal,
@@ -51,6 +52,14 @@ def commit(writes: Sequence[Write]) -> list[Answer]:
         for type_, handler in _HANDLERS.items():
             if (group := by_type.get(type_)) and (handled := handler(group)):
                 answers.update(zip(group, handled, strict=True))
+        gates.released(
+            [
+                write.claim
+                for write in writes
+                if write.claim.limit
+                and (isinstance(write, Release) or answers.get(write) is Signal.SUSPENDED)
+            ]
+        )
     return [answers.get(write, Signal.DONE) for write in writes]
 
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -51,6 +52,11 @@ def connection() -> BaseDatabaseWrapper:
 def use_link(link: Link | None) -> None:
     """Send all of this thread's statements through a link, past Django's cursors."""
     _thread.link = link
+
+
+def is_direct() -> bool:
+    """Whether this thread's link reaches the server with no pooler in between."""
+    return _thread.link is not None and _thread.link.direct
 
 
 def has_link() -> bool:
@@ -121,6 +127,16 @@ def apply(sql: str, rows: Sequence[Mapping[str, Any]]) -> list[Any]:
 def array(values: Iterable[UUID | int]) -> str:
     """An array literal, which is far cheaper than having the driver adapt each item."""
     return "{" + ",".join(map(_as_text, values)) + "}"
+
+
+def text_array(values: Sequence[str]) -> str:
+    return _text_array(tuple(values))
+
+
+@lru_cache(maxsize=16)
+def _text_array(values: tuple[str, ...]) -> str:
+    escaped = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+    return "{" + ",".join(f'"{value}"' for value in escaped) + "}"
 
 
 def in_transaction() -> bool:

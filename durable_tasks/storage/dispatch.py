@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from durable_tasks.storage import audience, db, deliveries, ends, locks, outbox, requests
+from durable_tasks.storage import audience, db, deliveries, ends, locks, outbox, requests, triggers
 from durable_tasks.storage.audience import Audience, Key, Outgoing
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.deliveries import Delivery
@@ -19,7 +19,8 @@ MAX_DELIVERIES = 5_000
 # served has its sequence number already, and so comes first.
 _PENDING = f"""
 SELECT id, name, payload, emitted_at, xid, coalesce(sequence, {db.NEXT_NUMBER}), dedupe_key,
-    subject, served_until
+    subject, served_until,
+    EXISTS (SELECT FROM durable_tasks_trigger WHERE event_name = sized.name OFFSET 0)
 FROM (
     SELECT *, sum(octet_length(payload)) OVER (ORDER BY sequence, id) AS bytes
     FROM (
@@ -85,6 +86,7 @@ def _serve(events: list[Outgoing]) -> int:
 
     endings = [event for event in events if event.name == outbox.ENDED]
     deliveries.deliver(matched + ends.announced(endings))
+    triggers.fire([event for event in events if event.id not in duplicates])
     outbox.delete([ending.id for ending in endings])
     db.apply(
         _MARK,
@@ -107,6 +109,8 @@ def _serve_in_pages(event: Outgoing) -> int:
     listeners = audience.page(keys, event.served_until, MAX_LISTENERS)
     deliveries.deliver([found.delivery(event) for found in Audience(listeners).serve(event, keys)])
     served_until = listeners[-1].execution_id if len(listeners) >= MAX_LISTENERS else None
+    if not served_until:
+        triggers.fire([event])
     state = "pending" if served_until else "dispatched"
     db.apply(
         _MARK,

@@ -64,6 +64,10 @@ class Link:
     def in_transaction(self) -> bool:
         return self._depth > 0
 
+    @property
+    def direct(self) -> bool:
+        return self._connected().direct
+
     def query(self, text: str, params: Params) -> list[Any]:
         session = self._connected()
         preparable, can_wait = _classify(text)

@@ -1,4 +1,4 @@
-"""The two locks of the engine: an execution's row, and the right to dispatch."""
+"""The engine's locks. They are taken in this order: dispatch, executions, gates."""
 
 from collections.abc import Collection
 from copy import copy
@@ -13,7 +13,10 @@ from django.db.models.expressions import RawSQL
 from durable_tasks.storage import db
 
 # The table's oid keeps two installations in different schemas of one database apart.
-_DISPATCH = "1146442306, 'durable_tasks_emittedevent'::regclass::oid::int"
+_DISPATCH, _GATES, _DECLARATIONS = (
+    f"{1146442306 + number}, 'durable_tasks_emittedevent'::regclass::oid::int"
+    for number in range(3)
+)
 
 
 class Locked(NamedTuple):
@@ -60,3 +63,12 @@ def try_lock_dispatch() -> bool:
 
 def lock_dispatch() -> None:
     db.query(f"SELECT pg_advisory_xact_lock({_DISPATCH})")
+
+
+def lock_gates() -> None:
+    """For counting and changing who is inside a limit or a rate. Its holder waits for nothing."""
+    db.query(f"SELECT pg_advisory_xact_lock({_GATES})")
+
+
+def lock_declarations() -> None:
+    db.query(f"SELECT pg_advisory_xact_lock({_DECLARATIONS})")

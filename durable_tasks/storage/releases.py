@@ -50,7 +50,7 @@ _CONTINUE = f"""
 WITH continued AS (
     UPDATE durable_tasks_execution execution
     SET {_UNCLAIMED}, status = 'pending', arguments = given.arguments, attempt = 1, crashes = 0,
-        continuation = continuation + 1, ready_at = {NOW}
+        continuation = continuation + 1, ready_at = {NOW}, limit_group = NULL
     FROM {db.given("id uuid, arguments text")}
     WHERE {db.by_key("execution.id", "given.id")}
     RETURNING execution.id, continuation
@@ -95,7 +95,11 @@ def _end(rows: Sequence[dict[str, Any]]) -> None:
 
 
 def back_off(back_offs: Sequence[BackOff]) -> None:
-    calls.save([back_off.step for back_off in back_offs if back_off.step])
+    steps = {back_off: back_off.step for back_off in back_offs if back_off.step}
+    for back_off, stored in zip(steps, calls.save(list(steps.values())), strict=True):
+        if not stored.is_new:
+            # An atomic step that committed after all, and only lost the answer.
+            back_off.delay = timedelta(0)
     records.log_failures([_body_failure(b.claim, b.error) for b in back_offs if b.error])
     rows = []
     for back_off in back_offs:

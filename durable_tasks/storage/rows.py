@@ -1,7 +1,7 @@
 """The plain values that pass between `storage` and the layers above it."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
@@ -50,12 +50,17 @@ class Claim:
     cancel_reason: str
     parent_id: UUID | None
     captured: str | None
+    limit_group: str | None
+    rate_group: str | None
+    debounced: bool
     is_first: bool
     claimed_at: datetime
     token: int
     # When the database last vouched for it, on this process's monotonic clock.
     confirmed_at: float
     history: dict[Address, Record] = field(default_factory=dict)
+    # The limit under which it was let into `limit_group`.
+    limit: int | None = None
     # The record that got its outcome with this claim, and that no run has seen yet.
     just_settled: int | None = None
 
@@ -144,3 +149,10 @@ class NewExecution(NamedTuple):
     map_id: UUID | None = None
     map_index: int | None = None
     map_limit: int | None = None
+    limit_group: str | None = None
+    rate_group: str | None = None
+    parked_behind: str | None = None
+    debounced: bool = False
+    deadline: timedelta | None = None
+    # The time of the event or tick that starts it.
+    created_at: datetime | None = None

@@ -11,24 +11,26 @@ from durable_tasks.storage import clock, db, hints
 from durable_tasks.storage.clock import MOMENT, NOW
 from durable_tasks.storage.rows import NewExecution
 
-_COLUMNS = f"""
+# Copied as they are given.
+_PLAIN = """
 id uuid, task_name text, queue text, priority int, arguments text, captured text, tags jsonb,
-parent_id uuid, detached bool, map_id uuid, map_index int, map_limit int, dedupe_key text,
-dedupe_round int, {clock.MOMENT_COLUMNS}
+parent_id uuid, map_id uuid, map_index int, map_limit int, dedupe_key text, dedupe_round int,
+limit_group text, rate_group text, parked_behind text
 """
+_PLAIN_NAMES = ", ".join(column.split()[0] for column in _PLAIN.split(","))
+_OTHER = "detached bool, debounced bool, deadline float8, created_at timestamptz"
 
 _INSERT = f"""
 INSERT INTO durable_tasks_execution (
-    id, task_name, queue, priority, arguments, tags, parent_id, detached, watched, map_id,
-    map_index, map_limit, held, dedupe_key, dedupe_round, created_at, created_xid, ready_at,
-    wake_at, captured
+    {_PLAIN_NAMES}, detached, debounced, watched, held, created_at, created_xid, expires_at,
+    ready_at, wake_at
 )
-SELECT id, task_name, queue, priority, arguments, tags, parent_id, coalesce(detached, false),
-    parent_id IS NOT NULL, map_id, map_index, map_limit, held, dedupe_key, dedupe_round, {NOW},
-    {db.XID}, CASE WHEN due IS NULL AND NOT held THEN {NOW} END, due, captured
-FROM {db.given(_COLUMNS)},
+SELECT {_PLAIN_NAMES}, detached IS TRUE, debounced IS TRUE, parent_id IS NOT NULL, held, born,
+    {db.XID}, born + make_interval(secs => deadline),
+    CASE WHEN due IS NULL AND NOT held THEN {NOW} END, due
+FROM {db.given(f"{_PLAIN}, {_OTHER}, {clock.MOMENT_COLUMNS}")},
     LATERAL (
-        SELECT coalesce(map_index >= map_limit, false) AS held,
+        SELECT coalesce(map_index >= map_limit, false) AS held, coalesce(created_at, {NOW}) AS born,
             CASE WHEN {MOMENT} > {NOW} THEN {MOMENT} END AS due
     ) derived
 """
@@ -67,7 +69,7 @@ def new_id() -> UUID:
 
 def insert(executions: Sequence[NewExecution]) -> None:
     """Add executions with one statement, in the caller's transaction."""
-    if len(executions) == 1 and not (only := executions[0]).delay and not only.parent_id:
+    if len(executions) == 1 and _is_plain(only := executions[0]):
         tags = only.tags and db.pack(only.tags)
         db.query_often(_INSERT_READY, [*only[:6], tags])
     elif executions:
@@ -90,15 +92,25 @@ def insert_unless_duplicate(execution: NewExecution, key: str, *, while_live: bo
             return execution.id
 
 
+def _is_plain(execution: NewExecution) -> bool:
+    return not any(execution._replace(tags=None)[6:])
+
+
 def _row(execution: NewExecution) -> dict[str, Any]:
-    row = {name: value for name, value in execution._asdict().items() if value is not None}
+    row: dict[str, Any] = {
+        name: value
+        for name, value in zip(NewExecution._fields, execution, strict=True)
+        if value is not None and value is not False
+    }
     if row.pop("delay", None) is not None:
         row |= clock.moment_columns(execution.delay)
+    if execution.deadline:
+        row["deadline"] = execution.deadline.total_seconds()
     return row
 
 
 def _hint(executions: Sequence[NewExecution]) -> None:
     hints.after_commit(hints.Hint.READY)
-    for delay in {execution.delay for execution in executions}:
+    for delay in {execution.delay or execution.deadline for execution in executions}:
         if delay:
             hints.timer_set(delay)

@@ -1,10 +1,11 @@
 """Moving executions whose time has come into the ready queue, and seeing what is to do."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, hints, locks, look_backs, outbox
+from durable_tasks.storage import bursts, cancels, db, hints, locks, look_backs, outbox, schedules
 from durable_tasks.storage.clock import NOW
 
 BATCH = 2_000
@@ -12,8 +13,8 @@ BATCH = 2_000
 # A wait for events is left alone while dispatch is behind its deadline: it could not settle.
 _FIRE = f"""
 UPDATE durable_tasks_execution
-SET status = 'pending', ready_at = CASE WHEN NOT held THEN wake_at END, wake_at = NULL,
-    waiting_on = NULL
+SET status = 'pending', ready_at = CASE WHEN NOT held THEN coalesce(ready_at, wake_at) END,
+    wake_at = NULL, waiting_on = NULL, parked_behind = NULL
 WHERE id = ANY(ARRAY(
     SELECT id FROM durable_tasks_execution
     WHERE wake_at <= {NOW}
@@ -23,14 +24,25 @@ WHERE id = ANY(ARRAY(
 RETURNING 1
 """
 
+_EXPIRE = f"""
+UPDATE durable_tasks_execution SET expires_at = NULL WHERE id = ANY(ARRAY(
+    SELECT id FROM durable_tasks_execution WHERE expires_at <= {NOW} AND finished_at IS NULL
+    ORDER BY expires_at LIMIT {BATCH} FOR NO KEY UPDATE SKIP LOCKED
+))
+RETURNING id
+"""
+
+_WAKE = "(SELECT min(wake_at) FROM durable_tasks_execution WHERE wake_at IS NOT NULL)"
+_EXPIRY = "(SELECT min(expires_at) FROM durable_tasks_execution WHERE finished_at IS NULL)"
+_TICK = f"(SELECT min(next_tick) FROM durable_tasks_schedule WHERE {schedules.ACTIVE})"
+
 ANY_WORK = f"""(
     {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE}
-    OR EXISTS (SELECT FROM durable_tasks_execution WHERE wake_at <= {NOW})
+    OR (least({_WAKE}, {_EXPIRY}, {_TICK}) <= {NOW}) IS TRUE
 )"""
 
 _AGENDA = f"""
-SELECT {NOW}, {outbox.OLDEST_PENDING} IS NOT NULL, {look_backs.ANY_DUE},
-    (SELECT min(wake_at) FROM durable_tasks_execution WHERE wake_at IS NOT NULL)
+SELECT {NOW}, {outbox.OLDEST_PENDING} IS NOT NULL, {look_backs.ANY_DUE}, {_WAKE}, {_EXPIRY}, {_TICK}
 """
 
 
@@ -38,20 +50,43 @@ class Agenda(NamedTuple):
     now: datetime
     has_events: bool
     has_look_backs: bool
-    next_timer: datetime | None
+    next_wake: datetime | None
+    next_expiry: datetime | None
+    next_tick: datetime | None
+
+    @property
+    def next_timer(self) -> datetime | None:
+        return min(filter(None, (self.next_wake, self.next_expiry, self.next_tick)), default=None)
+
+    def is_due(self, moment: datetime | None) -> bool:
+        return moment is not None and moment <= self.now
 
     @property
     def has_due_timers(self) -> bool:
-        return self.next_timer is not None and self.next_timer <= self.now
+        return self.is_due(self.next_timer)
 
     @property
     def has_work(self) -> bool:
         return self.has_events or self.has_look_backs or self.has_due_timers
 
 
-def agenda() -> Agenda:
-    """All that an idle worker has to ask, in one statement."""
-    return Agenda(*db.query(_AGENDA)[0])
+def agenda(task_names: Sequence[str] = ()) -> Agenda:
+    """All that an idle worker has to ask, in one statement. It sees these tasks' schedules."""
+    return Agenda(*db.query(_AGENDA, {"tasks": db.text_array(task_names)})[0])
+
+
+def fire_all(due: Agenda, task_names: Sequence[str]) -> int:
+    """Act on every kind of time that has come. Returns on how many rows."""
+    expired = _expire() if due.is_due(due.next_expiry) else 0
+    woken = fire() if due.is_due(due.next_wake) else 0
+    return expired + woken + (schedules.fire(task_names) if due.is_due(due.next_tick) else 0)
+
+
+def _expire() -> int:
+    with db.transaction():
+        expired = db.query(_EXPIRE)
+        cancels.apply([cancels.Cancel(id_, "it passed its deadline", False) for (id_,) in expired])
+    return len(expired)
 
 
 def fire() -> int:
@@ -65,7 +100,8 @@ def fire() -> int:
 _RUN_NOW = f"""
 UPDATE durable_tasks_execution execution
 SET status = 'pending', ready_at = {NOW}, wake_at = NULL
-WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND NOT EXISTS (
+WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND parked_behind IS NULL
+AND NOT EXISTS (
     SELECT FROM durable_tasks_step
     WHERE execution_id = %(id)s::uuid AND continuation = execution.continuation
         AND status = 'open' AND kind NOT IN ('sleep', 'step')
@@ -86,5 +122,6 @@ def run_now(execution_id: UUID) -> bool:
         if not db.query(_RUN_NOW, {"id": execution_id}):
             return False
         db.query(_END_PAUSES, {"id": execution_id})
+        bursts.end_now(execution_id)
         hints.after_commit(hints.Hint.READY)
     return True

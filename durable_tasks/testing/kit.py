@@ -1,14 +1,25 @@
 """Drives the real engine by hand."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Self
 from unittest.mock import Mock
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import registry, scope
+from durable_tasks.client import registry, scheduling, scope
 from durable_tasks.client.handle import ExecutionHandle
-from durable_tasks.storage import claims, clock, db, dispatch, look_backs, timers, workers
+from durable_tasks.storage import (
+    claims,
+    clock,
+    db,
+    declarations,
+    dispatch,
+    gates,
+    look_backs,
+    timers,
+    workers,
+)
 from durable_tasks.testing import autocommit, inspection
 from durable_tasks.testing.host import KitHost
 from durable_tasks.testing.limits import Limits, Tally
@@ -39,16 +50,20 @@ class Durable:
         arguments that change and on database writes outside steps.
         """
         __tracebackhide__ = True
-        served = claims.Scope(registry.names())
+        served = registry.scope()
+        code = scheduling.declarations(with_sources=False)
         worker_id = workers.register(served, 1)
         tally = Tally(self.limits)
         try:
+            declarations.declare(worker_id, code, starting=True)
             while True:
-                busy = _dispatch()
+                busy = _dispatch(served.task_names)
                 found = claims.claim(worker_id, served, 1)
                 if not found.claims and found.suspect_ready:
                     found = claims.claim(worker_id, served, 1, suspect=True)
-                if not found.claims and not busy:
+                if not found.taken and found.any_parked:
+                    busy |= gates.sweep(served.task_names, served.gates)
+                if not found.taken and not busy:
                     return
                 for claim in found.claims:
                     KitHost(self._script, claim, strict=replay_each_step, tally=tally).run()
@@ -62,7 +77,7 @@ class Durable:
         target = clock.offset + to_timedelta(duration)
         for _ in range(self.limits.timers):
             self.drain(replay_each_step=replay_each_step)
-            agenda = timers.agenda()
+            agenda = timers.agenda(registry.names())
             gap = agenda.next_timer - agenda.now if agenda.next_timer else timedelta.max
             if clock.offset == target and gap > timedelta(0):
                 return
@@ -98,13 +113,12 @@ class Durable:
         return inspection.waiting_for(handle.id)
 
 
-def _dispatch() -> bool:
+def _dispatch(task_names: Sequence[str]) -> bool:
     """Bring everything but the executions up to date. Returns whether there was anything."""
-    agenda = timers.agenda()
+    agenda = timers.agenda(task_names)
     if agenda.has_look_backs:
         look_backs.look_back()
     while agenda.has_events and dispatch.dispatch():
         pass
-    if agenda.has_due_timers:
-        timers.fire()
+    timers.fire_all(agenda, task_names)
     return agenda.has_work

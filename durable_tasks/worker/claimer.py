@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable
 
 from durable_tasks import conf
-from durable_tasks.storage import claims, workers
+from durable_tasks.storage import claims, gates, workers
 from durable_tasks.worker.pool import STALE_AFTER, Pool
 from durable_tasks.worker.service import Presence, Service
+from durable_tasks.worker.silence import SilenceWatch
 
 _BURST_POLL = 0.02
 
@@ -30,6 +31,8 @@ class Claimer(Service):
         # Set while there is probably work and only room is lacking.
         self._wants_room = False
         self._next_audit = time.monotonic() + self._lease
+        self._silence = SilenceWatch(presence)
+        self._next_sweep = 0.0
         self._emptying_until = 0.0
         self._no_emptying_before = 0.0
         pool.on_room = self._on_room
@@ -40,6 +43,7 @@ class Claimer(Service):
             return self._poll
         if self.failing_since or time.monotonic() > self._next_audit:
             self._audit()
+        self._silence.look(pool.busy_connections())
         if pool.is_stalled():
             pool.hand_back_waiting()
 
@@ -52,8 +56,15 @@ class Claimer(Service):
 
         found = claims.claim(self.presence.id, self._scope, limit, suspect=emptying)
         pool.submit(found.claims)
+        if found.any_parked and time.monotonic() > self._next_sweep:
+            began = time.monotonic()
+            let_in = gates.sweep(self._scope.task_names, self._scope.gates)
+            # With very many full groups, it must not take over this thread.
+            self._next_sweep = began + max(self._poll, 20 * (time.monotonic() - began))
+            if let_in:
+                return 0
         self._plan_for_suspects(found.suspect_ready, was_emptying=emptying)
-        if emptying or len(found.claims) == limit or time.monotonic() < self._emptying_until:
+        if emptying or found.taken == limit or time.monotonic() < self._emptying_until:
             return 0
         if self._on_nothing_left and pool.idle and not self._work_left():
             self._on_nothing_left()
@@ -64,7 +75,7 @@ class Claimer(Service):
             self.poke()
 
     def _work_left(self) -> bool:
-        return claims.work_left(self.presence.id, self._scope)
+        return not self.presence.declared or claims.work_left(self.presence.id, self._scope)
 
     def _plan_for_suspects(self, suspect_ready: bool, *, was_emptying: bool) -> None:
         """A suspect needs an empty process. Long steps must not stop all other work for that."""

@@ -3,7 +3,8 @@
 import time
 
 from durable_tasks import conf
-from durable_tasks.storage import dispatch, look_backs, timers
+from durable_tasks.client import scheduling
+from durable_tasks.storage import declarations, dispatch, look_backs, timers
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
@@ -19,9 +20,15 @@ class Dispatcher(Service):
         super().__init__("dispatcher", presence)
         self._poll = conf.get().poll_interval.total_seconds()
         self._pause = _RETRY_SOON
+        self._code = scheduling.declarations()
+        self._declare_at = 0.0
 
     def tick(self) -> float:
-        agenda = timers.agenda()
+        if time.monotonic() >= self._declare_at:
+            declarations.declare(self.presence.id, self._code, starting=not self.presence.declared)
+            self.presence.declared = True
+            self._declare_at = time.monotonic() + declarations.INTERVAL.total_seconds()
+        agenda = timers.agenda(self._code.task_names)
         if not agenda.has_work:
             self._pause = _RETRY_SOON
             if agenda.next_timer is None:
@@ -29,7 +36,7 @@ class Dispatcher(Service):
             return min((agenda.next_timer - agenda.now).total_seconds(), self._poll)
         looked = agenda.has_look_backs and look_backs.look_back()
         dispatched = agenda.has_events and dispatch.dispatch()
-        fired = agenda.has_due_timers and timers.fire()
+        fired = timers.fire_all(agenda, self._code.task_names)
         if dispatched and dispatched < dispatch.BATCH // 2:
             time.sleep(min((dispatched - 1) * _GATHER_PER_EVENT, _MAX_GATHER))
         if looked or dispatched or fired:

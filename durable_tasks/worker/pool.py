@@ -6,6 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from django.db.backends.base.base import BaseDatabaseWrapper
+
 from durable_tasks.replay.run import run
 from durable_tasks.storage.claims import SUSPECT_AFTER
 from durable_tasks.storage.rows import Claim
@@ -65,6 +67,9 @@ class Pool:
     @property
     def waiting(self) -> int:
         return self._queue.qsize()
+
+    def busy_connections(self) -> list[BaseDatabaseWrapper]:
+        return [host.engine_connection for host in self._running.copy()]
 
     def room(self) -> int:
         """How many claims to take now. None until half of those taken ahead have started."""

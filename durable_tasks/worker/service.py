@@ -23,7 +23,9 @@ class Presence:
     # Changes when the worker finds itself reaped and registers anew.
     id: UUID
     stopping: threading.Event = field(default_factory=threading.Event)
-    # How often the server was found read-only. Older connections lead to a former primary.
+    # Set once this code's triggers and schedules are in the database.
+    declared: bool = False
+    # How often connections were found silent or read-only. Older ones are then not to be trusted.
     failovers: int = 0
 
 

@@ -34,7 +34,7 @@ class ThreadHost(Host):
         self._presence = presence
         self._writer = writer
         self._on_abandoned = on_abandoned
-        self._engine_connection = db.connection()
+        self.engine_connection = db.connection()
         self._outages = self._count_outages()
 
     def write(self, write: Write) -> Answer:
@@ -107,7 +107,7 @@ class ThreadHost(Host):
         return self._count_outages() != self._outages
 
     def drop_broken_connections(self) -> None:
-        engine_connection = self._engine_connection
+        engine_connection = self.engine_connection
         if self._outages != self._count_outages() and not engine_connection.in_atomic_block:
             # It may look alive, yet lead nowhere or to a server that is no longer the primary.
             self._outages = self._count_outages()

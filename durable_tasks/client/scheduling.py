@@ -1,0 +1,88 @@
+"""Schedules made at run time, and gathering those that the code declares."""
+
+import inspect
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from durable_tasks.client import registry, scope
+from durable_tasks.client.task import Task
+from durable_tasks.exceptions import InvalidValue, UsageError
+from durable_tasks.parsing import show
+from durable_tasks.storage import schedules, starts
+from durable_tasks.storage.declarations import Declarations, TriggerEntry
+from durable_tasks.storage.rows import NewExecution
+from durable_tasks.values.codec import encode_arguments
+from durable_tasks.values.cron import Cron, resolve
+from durable_tasks.values.names import check_name
+
+P = ParamSpec("P")
+
+
+def schedule(
+    name: str, task: Task[P, Any], cron: Cron | str, /, *args: P.args, **kwargs: P.kwargs
+) -> None:
+    """Start the task at each tick, replacing any schedule of that name. Joins the transaction."""
+    scope.refuse_in_body("schedule()", "Call it in a step.")
+    if not isinstance(task, Task):
+        raise UsageError(f"schedule() got {show(task)}, not a task. Decorate it with @task.")
+    options = task._options
+    if options.delay is not None or options.dedupe_key or options.debounce:
+        raise InvalidValue(
+            f"The schedule {name!r} cannot take delay=, dedupe_key= or debounce=. To keep its "
+            "executions from overlapping, give the task concurrency=Limit(1)."
+        )
+    entry = schedules.Entry(check_name(name, "name"), resolve(cron), task._prepare(args, kwargs))
+    schedules.put([entry], in_code=False)
+
+
+def unschedule(name: str) -> bool:
+    """Remove a schedule that `schedule()` made. False if there was none."""
+    scope.refuse_in_body("unschedule()", "Call it in a step.")
+    return schedules.remove(check_name(name, "name"))
+
+
+def cron_problems() -> list[str]:
+    problems = []
+    for task in registry.tasks():
+        try:
+            if task._rules.cron is not None:
+                resolve(task._rules.cron)
+        except InvalidValue as problem:
+            problems.append(f"The task {task.name}: {problem}")
+    return problems
+
+
+def declarations(*, with_sources: bool = True) -> Declarations:
+    """The triggers and schedules of the tasks that this process knows."""
+    triggers, entries = [], []
+    for task in registry.tasks():
+        rules, queue, priority = task._rules, task._options.queue, task._options.priority
+        deadline = rules.deadline and rules.deadline.total_seconds()
+        triggers += [
+            TriggerEntry(on.name, on.conditions, task.name, queue, priority, deadline or None)
+            for on in rules.on
+        ]
+        if rules.cron is not None:
+            arguments = encode_arguments((), {})
+            execution = NewExecution(
+                starts.new_id(), task.name, queue, priority, arguments, deadline=rules.deadline
+            )
+            entries.append(schedules.Entry(task.name, resolve(rules.cron), execution))
+    names = registry.names()
+    digest = blake2b(repr((names, triggers, [e[:2] for e in entries])).encode(), digest_size=16)
+    # Taking a trigger out again must make a new release, and not look like the older one.
+    for source in _sources() if with_sources else ():
+        digest.update(source)
+    return Declarations(digest.hexdigest(), names, triggers, entries)
+
+
+def _sources() -> list[bytes]:
+    contents = {}
+    for task in registry.tasks():
+        with suppress(TypeError, OSError):
+            path = inspect.getfile(inspect.unwrap(task.func))
+            if path not in contents:
+                contents[path] = Path(path).read_bytes()
+    return list(contents.values())

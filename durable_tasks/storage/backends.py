@@ -1,0 +1,31 @@
+"""The server's view of a worker's connections."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from durable_tasks.storage import db
+
+_NOT_WORKING = """
+SELECT given FROM unnest(%s::int[]) given WHERE NOT EXISTS (
+    SELECT FROM pg_stat_activity WHERE pid = given AND NOT coalesce(
+        starts_with(state, 'idle') AND state_change < now() - make_interval(secs => %s::float8),
+        false
+    )
+)
+"""
+
+# By name too, since after a failover the same number may be someone else's.
+_END = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE pid = ANY(%s::int[]) AND application_name = %s::text AND pid <> pg_backend_pid()
+"""
+
+
+def not_working(pids: Sequence[int], seconds: float) -> list[int]:
+    """Those of these backends that are gone, or have been idle for that long."""
+    return [pid for (pid,) in db.query(_NOT_WORKING, [db.array(pids), seconds])]
+
+
+def end(pids: Sequence[int], worker_id: UUID) -> None:
+    """End those that are in one of this worker's atomic steps, and so may hold locks."""
+    db.query(_END, [db.array(pids), db.application_name(worker_id)])

@@ -1,0 +1,114 @@
+"""Making the trigger and schedule rows say what the code says, also in a rolling deploy.
+
+Releases rank by when they were first seen, and for each task the newest release that knows it
+decides. So an older worker neither removes what a newer one added nor brings back what it removed.
+"""
+
+import json
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+from uuid import UUID
+
+from durable_tasks.storage import db, locks, schedules
+from durable_tasks.storage.clock import NOW
+
+# How often a worker declares again.
+INTERVAL = timedelta(seconds=30)
+# A newer release that has had no worker for this long was rolled back.
+_ROLLED_BACK_AFTER = "2 minutes"
+# A task that no worker has known for this long was deleted, and not just its service stopped.
+_DELETED_AFTER = "1 hour"
+
+
+class TriggerEntry(NamedTuple):
+    event_name: str
+    conditions: str
+    task_name: str
+    queue: str
+    priority: int
+    deadline: float | None
+
+
+class Declarations(NamedTuple):
+    digest: str
+    task_names: Sequence[str]
+    triggers: Sequence[TriggerEntry]
+    schedules: Sequence[schedules.Entry]
+
+
+_SEE = f"""
+INSERT INTO durable_tasks_release (digest, task_names, ranked_at, seen_at)
+VALUES (%(digest)s::text, %(names)s::jsonb, {NOW}, {NOW})
+ON CONFLICT (digest) DO UPDATE SET seen_at = {NOW}
+"""
+
+# A worker that starts when no newer one is alive is a rollback, and need not wait to be sure.
+_NEWER = f"""
+SELECT task_names::text FROM durable_tasks_release newer
+WHERE ranked_at > (SELECT ranked_at FROM durable_tasks_release WHERE digest = %(digest)s::text)
+    AND (
+        (NOT %(starting)s::bool AND seen_at > {NOW} - interval '{_ROLLED_BACK_AFTER}')
+        OR EXISTS (
+            SELECT FROM durable_tasks_worker
+            WHERE release = newer.digest AND heartbeat_at + lease > {NOW}
+        )
+    )
+"""
+
+_RANK_NEWEST = f"UPDATE durable_tasks_release SET ranked_at = {NOW} WHERE digest = %(digest)s::text"
+
+_ABANDONED = f"""
+NOT EXISTS (
+    SELECT FROM durable_tasks_release
+    WHERE task_names ? task_name AND seen_at > {NOW} - interval '{_DELETED_AFTER}'
+) AND EXISTS (
+    SELECT FROM durable_tasks_worker
+    WHERE id = %(worker)s::uuid AND started_at < {NOW} - interval '{_DELETED_AFTER}'
+)
+"""
+
+_MINE = "task_name = ANY(%(tasks)s::text[])"
+_TRIGGER = "event_name text, conditions text, task_name text, queue text, priority int"
+
+_ADD_TRIGGERS = f"""
+INSERT INTO durable_tasks_trigger (event_name, conditions, task_name, queue, priority, deadline)
+SELECT event_name, conditions, task_name, queue, priority, make_interval(secs => deadline)
+FROM {db.given(f"{_TRIGGER}, deadline float8")}
+"""
+
+
+def declare(worker_id: UUID, code: Declarations, *, starting: bool) -> None:
+    with db.transaction():
+        locks.lock_declarations()
+        me = {"digest": code.digest, "worker": worker_id, "starting": starting}
+        db.query(_SEE, me | {"names": db.pack(code.task_names)})
+        db.query(
+            "UPDATE durable_tasks_worker SET release = %(digest)s::text "
+            "WHERE id = %(worker)s::uuid AND release IS NULL",
+            me,
+        )
+        newer = [json.loads(names) for (names,) in db.query(_NEWER, me)]
+        mine = set(code.task_names).difference(*newer)
+        if starting and len(mine) == len(code.task_names):
+            db.query(_RANK_NEWEST, me)
+        _replace(code, mine, worker_id)
+        db.query(f"DELETE FROM durable_tasks_release WHERE seen_at < {NOW} - interval '30 days'")
+
+
+def _replace(code: Declarations, mine: set[str], worker_id: UUID) -> None:
+    entries = [entry for entry in code.schedules if entry.execution.task_name in mine]
+    params = {
+        "worker": worker_id,
+        "tasks": db.text_array(sorted(mine)),
+        "kept": db.text_array([entry.name for entry in entries]),
+    }
+    # Dispatch reads them with one statement, so it sees all the old or all the new.
+    db.query(f"DELETE FROM durable_tasks_trigger WHERE {_MINE} OR ({_ABANDONED})", params)
+    db.apply(_ADD_TRIGGERS, [each._asdict() for each in code.triggers if each.task_name in mine])
+    db.query(
+        f"DELETE FROM durable_tasks_schedule WHERE in_code "
+        f"AND name <> ALL(%(kept)s::text[]) AND ({_MINE} OR ({_ABANDONED}))",
+        params,
+    )
+    schedules.put(entries, in_code=True)

@@ -1,0 +1,50 @@
+"""Starting tasks for events, in the transaction that dispatches them and so exactly once."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from durable_tasks.events import matching
+from durable_tasks.storage import db, starts
+from durable_tasks.storage.audience import Outgoing
+from durable_tasks.storage.rows import NewExecution
+
+_FOR_NAMES = f"""
+SELECT name, conditions, task_name, queue, priority, deadline FROM {db.given("name text")},
+    {db.lookup("durable_tasks_trigger", "trigger", "trigger.event_name = given.name")}
+ORDER BY trigger.id
+"""
+
+
+def fire(events: Sequence[Outgoing]) -> None:
+    events = [event for event in events if event.has_triggers]
+    triggers = defaultdict(list)
+    for name, *trigger in db.apply(_FOR_NAMES, [{"name": n} for n in {e.name for e in events}]):
+        triggers[name].append(trigger)
+    executions = []
+    for event in events:
+        # By task, since one that lists two filters for this event still starts once.
+        matched = {
+            task_name: options
+            for conditions, task_name, *options in triggers[event.name]
+            if matching.matches(conditions, event.facts)
+        }
+        executions += [
+            NewExecution(
+                starts.new_id(),
+                task_name,
+                queue,
+                priority,
+                _as_arguments(event),
+                deadline=deadline,
+                created_at=event.emitted_at,
+            )
+            for task_name, (queue, priority, deadline) in matched.items()
+        ]
+    starts.insert(executions)
+
+
+def _as_arguments(event: Outgoing) -> str:
+    """What the codec would store for the event as the one argument, written without its class."""
+    model = f"[{json.dumps('@' + event.name)},{event.payload}]"
+    return '{"args":[{"$model":' + model + '}],"kwargs":{}}'
