@@ -39,8 +39,8 @@ WHERE application_name = %s::text AND pid <> pg_backend_pid()
 """
 
 
-def register(scope: Scope, concurrency: int) -> UUID:
-    worker_id = starts.new_id()
+def register(scope: Scope, concurrency: int, worker_id: UUID | None = None) -> UUID:
+    worker_id = worker_id or starts.new_id()
     db.query(
         _REGISTER,
         [

@@ -4,17 +4,19 @@ import logging
 import queue
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from uuid import UUID
 
 from durable_tasks import conf
 from durable_tasks.client import registry
 from durable_tasks.storage import db, hints, workers
-from durable_tasks.storage.claims import Scope
 from durable_tasks.storage.hints import Hint
-from durable_tasks.worker import connections, heartbeat
+from durable_tasks.worker import connections
 from durable_tasks.worker.claimer import Claimer
 from durable_tasks.worker.dispatcher import Dispatcher
+from durable_tasks.worker.heartbeat import Heartbeat
 from durable_tasks.worker.listener import Listener
 from durable_tasks.worker.pool import Pool
 from durable_tasks.worker.service import Presence, Service
@@ -26,6 +28,8 @@ DEFAULT_SHUTDOWN_TIMEOUT = 25.0
 
 _WATCH_INTERVAL = 0.25
 _LAST_WORDS_TIMEOUT = 3.0
+# A reconnection that is over within this many seconds is not ill health.
+_HICCUP = 1.0
 
 
 class Worker:
@@ -36,19 +40,24 @@ class Worker:
         *,
         burst: bool = False,
         shutdown_timeout: float = DEFAULT_SHUTDOWN_TIMEOUT,
+        announce: Callable[[UUID], None] = lambda worker_id: None,
     ) -> None:
-        self._scope = Scope(registry.names(), list(queues))
+        """`announce` is told each id of this worker before anything is claimed under it."""
+        self._scope = registry.scope(queues)
         self._concurrency = concurrency
+        self._burst = burst
         self._shutdown_timeout = shutdown_timeout
         # A SimpleQueue is the one thing that a signal handler can safely touch.
-        self._requests: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._requests_by_source: Counter[str] = Counter()
+        self._started = False
         self._presence = presence = Presence(UUID(int=0))
         self._pool = Pool(presence, concurrency)
         self._claimer = Claimer(
             presence, self._scope, self._pool, self._end_burst if burst else None
         )
         self._dispatcher = Dispatcher(presence)
-        self._heartbeat = heartbeat.Heartbeat(presence, self._scope, concurrency, self._pool)
+        self._heartbeat = Heartbeat(presence, self._scope, concurrency, self._pool, announce)
         self._services: list[Service] = [
             self._heartbeat,
             self._pool.writer,
@@ -58,26 +67,47 @@ class Worker:
         if conf.get().listen:
             self._services.append(Listener(presence, self._receive))
 
-    def request_stop(self) -> None:
-        """The first request lets running steps finish, and a second does not."""
-        self._requests.put(None)
+    def request_stop(self, source: str = "signal") -> None:
+        """The first request lets running steps finish. A second from the same source does not.
+
+        Ctrl-C reaches a supervised worker twice: as a signal, and through its supervisor.
+        """
+        self._requests.put(source)
+
+    def problems(self) -> list[str]:
+        """Why this worker cannot make progress. Any thread may ask."""
+        if self._presence.stopping.is_set():
+            return ["it is stopping"]
+        if not self._started:
+            return ["it is starting"]
+        now = time.monotonic()
+        found = []
+        if self._heartbeat.is_stale:
+            silence = now - self._heartbeat.last_beat
+            found.append(f"the database has taken no heartbeat for {silence:.0f} s")
+        for service in self._services:
+            since = service.failing_since
+            # Polling does without the listener.
+            if since and now - since > _HICCUP and not isinstance(service, Listener):
+                found.append(f"the {service.job} has been failing or stuck for {now - since:.0f} s")
+        return found
 
     def run(self) -> bool:
         """Work until asked to stop. Returns False if a step had to be left running."""
         self._start()
         try:
             while not self._watch(_WATCH_INTERVAL):
-                pass
+                self._require_services()
             self._drain()
         finally:
             threads_ended = self._stop()
         return threads_ended
 
     def _start(self) -> None:
-        self._presence.id = workers.register(self._scope, self._concurrency)
-        # Before the first claim, so that a burst also finishes what a dead worker left.
-        for silent in workers.beat(self._presence.id)[1]:
-            heartbeat.reap(silent)
+        self._heartbeat.register()
+        if self._burst:
+            # Before the first claim, or it would be gone without finishing what the dead left.
+            self._heartbeat.reap_now()
         if not db.in_transaction():
             db.connection().close()
         logger.info(
@@ -91,16 +121,21 @@ class Worker:
         self._pool.start()
         for service in self._services:
             service.start()
+        self._started = True
 
-    def _watch(self, timeout: float) -> bool:
-        """Returns whether a request to stop came within the timeout."""
+    def _watch(self, timeout: float) -> int:
+        """Wait for a request to stop. Returns the most that any one source has made so far."""
         for service in self._services:
             service.cut_if_hanging()
-        try:
-            self._requests.get(timeout=timeout)
-        except queue.Empty:
-            return False
-        return True
+        with suppress(queue.Empty):
+            self._requests_by_source[self._requests.get(timeout=timeout)] += 1
+        return max(self._requests_by_source.values(), default=0)
+
+    def _require_services(self) -> None:
+        """A worker that beats without working would keep its claims for ever."""
+        for service in self._services:
+            if not service.is_alive():
+                raise RuntimeError(f"The worker's {service.job} thread has ended.")
 
     def _drain(self) -> None:
         """Claim no more. Running executions go back at their next `ctx` call."""
@@ -111,7 +146,7 @@ class Worker:
             logger.info("Stopping once the running steps have finished.")
         while self._claimer.is_alive() or not self._pool.idle:
             self._pool.hand_back_waiting()
-            if self._watch(0.01) or time.monotonic() > deadline:
+            if self._watch(0.01) > 1 or time.monotonic() > deadline:
                 logger.warning("Stopping now. The steps that are still running will run again.")
                 break
 
@@ -142,7 +177,7 @@ class Worker:
 
     def _end_burst(self) -> None:
         self._presence.stopping.set()
-        self.request_stop()
+        self.request_stop("burst")
 
     def _receive(self, hint: Hint, again_after: float = 0) -> None:
         (self._claimer if hint is Hint.READY else self._dispatcher).poke(again_after)

@@ -4,20 +4,32 @@ import signal
 import sys
 import threading
 from argparse import ArgumentParser
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
-from django.db import DatabaseError
+from django.db import DatabaseError, connections
+from django.utils.autoreload import get_child_arguments
 
 from durable_tasks import checks
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.values.names import check_name
-from durable_tasks.worker.worker import DEFAULT_CONCURRENCY, Worker
+from durable_tasks.worker import health, reload
+from durable_tasks.worker.flags import RELOAD_SHUTDOWN_TIMEOUT, Flags
+from durable_tasks.worker.lifeline import Lifeline
+from durable_tasks.worker.supervisor import Supervisor
+from durable_tasks.worker.worker import DEFAULT_CONCURRENCY, DEFAULT_SHUTDOWN_TIMEOUT, Worker
 
 
 class Command(BaseCommand):
     help = "Runs durable tasks until it is stopped."
+    # False under call_command(), where the process is someone else's.
+    _owns_process = False
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        self._owns_process = True
+        super().run_from_argv(argv)
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument(
@@ -32,49 +44,113 @@ class Command(BaseCommand):
             type=int,
             default=DEFAULT_CONCURRENCY,
             metavar="N",
-            help="How many executions run at once, each on a thread (default: %(default)s).",
+            help="How many executions a process runs at once, on threads (default: %(default)s).",
         )
         parser.add_argument(
             "--burst",
             action="store_true",
             help="Exit once nothing is due, running here or undispatched.",
         )
+        parser.add_argument(
+            "--processes",
+            type=int,
+            metavar="N",
+            help="Run this many worker processes under a supervisor, which restarts any that die.",
+        )
+        parser.add_argument(
+            "--shutdown-timeout",
+            metavar="DURATION",
+            help="How long running steps may take to finish after SIGTERM "
+            f"(default: {DEFAULT_SHUTDOWN_TIMEOUT:g}s, "
+            f"or {RELOAD_SHUTDOWN_TIMEOUT:g}s with --reload).",
+        )
+        parser.add_argument(
+            "--reload",
+            action="store_true",
+            help="Restart when the code changes. For development.",
+        )
+        parser.add_argument(
+            "--health-port",
+            metavar="[ADDRESS:]PORT",
+            help="Answer HTTP here with 200, or with 503 while the worker cannot make progress. "
+            f"The default address is {health.LOOPBACK}.",
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        if options["concurrency"] < 1:
-            raise CommandError(
-                f"--concurrency {options['concurrency']} is too low. Give 1 or more."
-            )
+        lifeline = Lifeline.inherited()
         _show_log(options["verbosity"])
         try:
-            given = options["queue"]
-            queues = [check_name(q, "--queue") for q in ([given] if type(given) is str else given)]
+            flags = Flags.read(options)
             checks.require_migrations()
-            worker = Worker(queues, options["concurrency"], burst=options["burst"])
-            _run(worker)
+            if flags.processes and not lifeline:
+                self._supervise(flags, flags.processes)
+            else:
+                self._work(flags, lifeline)
         except (InvalidValue, ImproperlyConfigured) as error:
             raise CommandError(error) from error
         except DatabaseError as error:
             raise CommandError(f"The worker cannot use its database: {error}") from error
 
+    def _supervise(self, flags: Flags, processes: int) -> None:
+        if not self._owns_process:
+            raise CommandError(
+                "--processes and --reload start the command line again for each process, so they "
+                "do not work through call_command(). Run: manage.py run_durable_worker"
+            )
+        _close_connections()
+        supervisor = Supervisor(
+            list(map(str, get_child_arguments())),
+            processes,
+            burst=flags.burst,
+            shutdown_timeout=flags.shutdown_timeout,
+        )
+        if flags.reload:
+            reload.watch(supervisor.forget_crashes)
+        with _in_charge(supervisor, flags.health_address):
+            if not supervisor.run():
+                raise CommandError("A worker process could not start. Its error is above.")
 
-def _run(worker: Worker) -> None:
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda *_: worker.request_stop())
-        for number in (signal.SIGTERM, signal.SIGINT)
-        if on_main_thread
-    }
-    try:
-        threads_ended = worker.run()
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if not threads_ended and "run_durable_worker" in sys.argv:
-        # Their claims are handed back, so the steps must not outlive this moment.
-        logging.shutdown()
-        sys.stdout.flush()
-        os._exit(0)
+    def _work(self, flags: Flags, lifeline: Lifeline | None) -> None:
+        worker = Worker(
+            flags.queues,
+            flags.concurrency,
+            burst=flags.burst,
+            shutdown_timeout=flags.shutdown_timeout,
+            announce=lifeline.announce if lifeline else lambda worker_id: None,
+        )
+        if lifeline:
+            lifeline.serve(worker)
+        if flags.reload:
+            reload.watch(lambda: worker.request_stop("reload"))
+        with _in_charge(worker, None if lifeline else flags.health_address):
+            threads_ended = worker.run()
+            if lifeline:
+                lifeline.say_goodbye()
+            if not threads_ended and self._owns_process:
+                # Their claims are handed back, so the steps must not outlive this moment.
+                logging.shutdown()
+                sys.stdout.flush()
+                os._exit(0)
+
+
+@contextmanager
+def _in_charge(runner: Worker | Supervisor, address: health.Address | None) -> Iterator[None]:
+    """Have it answer this process's signals and health checks."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                previous = signal.signal(number, lambda *_: runner.request_stop())
+                stack.callback(signal.signal, number, previous)
+        if address:
+            stack.enter_context(health.serving(address, runner.problems))
+        yield
+
+
+def _close_connections() -> None:
+    for wrapper in connections.all(initialized_only=True):
+        wrapper.close()
+        if close_pool := getattr(wrapper, "close_pool", None):
+            close_pool()
 
 
 def _show_log(verbosity: int) -> None:
