@@ -5,6 +5,7 @@ begins, be it a single statement, is a savepoint underneath. So `on_commit`, `du
 `select_for_update` and a caught `IntegrityError` follow Django's own rules.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -15,6 +16,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg.pq import TransactionStatus
 
 _SAVEPOINT = "durable_tasks_kit"
+_SET_LOCAL = re.compile(r"(?:^|;)\s*SET\s+LOCAL\s+([\w.]+)\s*(?:=|TO\b)", re.IGNORECASE)
 
 _IMMEDIATE_CONSTRAINTS = """
 SELECT string_agg(connamespace::regnamespace || '.' || quote_ident(conname), ',')
@@ -39,6 +41,8 @@ class Autocommit:
         self._postgresql = connection.vendor == "postgresql"
         self._begun = False
         self._paused = False
+        # Undoes each SET LOCAL, which would otherwise last until the end of the test.
+        self._restores: dict[str, str] = {}
         self._other_state = _outside_any_transaction()
 
     @contextmanager
@@ -99,6 +103,7 @@ class Autocommit:
             return None
         try:
             self._begin()
+            self._remember_settings(sql)
             result = execute(sql, *rest)
             if not self.in_transaction:
                 self._commit()
@@ -110,12 +115,20 @@ class Autocommit:
 
     def _begin(self) -> None:
         if not self._begun:
+            self._restores.clear()
             self._send([f"SAVEPOINT {_SAVEPOINT}"], begun=True)
+
+    def _remember_settings(self, sql: object) -> None:
+        for name in _SET_LOCAL.findall(sql) if self._postgresql and isinstance(sql, str) else ():
+            with self._cursor() as cursor:
+                cursor.execute(f"SELECT quote_nullable(current_setting('{name}', true))")
+                (value,) = cursor.fetchone()
+            self._restores.setdefault(name.lower(), f"SELECT set_config('{name}', {value}, true)")
 
     def _commit(self) -> None:
         if self._begun:
             checks = self._constraint_checks if self._postgresql else []
-            self._send([*checks, *self._release], begun=False)
+            self._send([*checks, *self._restores.values(), *self._release], begun=False)
 
     def _rollback(self) -> None:
         if self._begun:

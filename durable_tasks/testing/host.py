@@ -14,7 +14,7 @@ from django.db import connections
 
 from durable_tasks.client import scope
 from durable_tasks.exceptions import Cancelled, Suspended, UsageError
-from durable_tasks.replay import steps
+from durable_tasks.replay import announcements, steps
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.run import run
 from durable_tasks.replay.step_info import StepInfo
@@ -110,7 +110,7 @@ class KitHost(Host):
         if not self._restarted:
             for imitation in self._imitations:
                 imitation.reset()
-            self.write(release)
+            announcements.committed(release, self.write(release))
 
     def wants_back(self, claim: Claim) -> bool:
         if self._strict and self._unseen:
@@ -138,7 +138,7 @@ class KitHost(Host):
 
     @contextmanager
     def time_limit(
-        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool
+        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool = False
     ) -> Iterator[None]:
         alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:

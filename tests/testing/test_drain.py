@@ -11,6 +11,7 @@ from durable_tasks import (
     Status,
     StepFailed,
     emit,
+    signals,
     task,
 )
 from durable_tasks.models import Worker
@@ -231,3 +232,23 @@ def test_replay_each_step_does_not_miss_the_calls_that_a_forced_retry_went_back_
     durable.drain(replay_each_step=True)
 
     assert handle.result() == "thanks"
+
+
+def test_an_end_is_signalled_once_however_often_the_body_is_restarted(durable):
+    statuses = []
+
+    def receiver(status, **facts):
+        statuses.append(status)
+
+    @task
+    def brief(ctx):
+        ctx.step("work", int)
+
+    signals.execution_finished.connect(receiver)
+    try:
+        brief.start()
+        durable.drain(replay_each_step=True)
+    finally:
+        signals.execution_finished.disconnect(receiver)
+
+    assert statuses == [Status.SUCCEEDED]

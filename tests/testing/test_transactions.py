@@ -91,6 +91,17 @@ def test_a_step_may_close_its_connections_iterate_and_choose_its_isolation(settl
     assert run_step(settle, work) == ["a", "b"]
 
 
+def test_set_local_ends_with_the_step_s_own_transaction(settle):
+    def work():
+        with connection.cursor() as cursor:
+            with transaction.atomic():
+                cursor.execute("SET LOCAL app.tenant = 'acme'")
+            cursor.execute("SELECT current_setting('app.tenant')")
+            return cursor.fetchone()[0]
+
+    assert run_step(settle, work) == ""
+
+
 def test_a_database_error_in_the_body_is_an_ordinary_failure(settle):
     @task(retry=Retry(attempts=1))
     def bad_query(ctx):
