@@ -290,7 +290,7 @@ def test_a_parent_hears_when_someone_else_cancels_its_child(durable):
         (lambda ctx: ctx.map("k", divide, {1, 2}), "sorted"),
         (lambda ctx: ctx.map("k", divide, [1, {2}]), "sorted"),
         (lambda ctx: ctx.map("k", divide, [1], concurrency=0), "not a count"),
-        (lambda ctx: ctx.map("k", divide.using(dedupe_key="k"), [1]), "cannot take dedupe_key"),
+        (lambda ctx: ctx.map("k", divide.using(dedupe_key="k"), [1]), "cannot take.* dedupe_key"),
     ],
 )
 def test_misuse_fails_the_parent_at_once_and_starts_nothing(durable, call, message):

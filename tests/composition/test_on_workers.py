@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from durable_tasks import (
     Cancelled,
@@ -256,55 +256,61 @@ def is_first_attempt(ctx):
     return not Execution.objects.get(id=ctx.execution_id).failed_attempts.exists()
 
 
+# A late attempt has lost its connections, so notes cannot reach it.
+second_attempt_began = threading.Event()
+first_run_ended = threading.Event()
+
+
 def slow_the_first_time():
     if current_step().attempt > 1:
-        gate("second attempt")
+        second_attempt_began.set()
+        first_run_ended.wait()
         return "in time"
-    until_noted("at second attempt")
+    second_attempt_began.wait()
     current_step().report(late=True)
     return "late"
 
 
 @task(retry=Retry(attempts=2, delay=0))
 def overtaken(ctx):
-    first = is_first_attempt(ctx)
+    timeout = "100ms" if is_first_attempt(ctx) else "1m"
     try:
-        value = ctx.using(timeout="100ms" if first else "1m").step("work", slow_the_first_time)
-        return ctx.step("use", note, f"used {value}")
+        return ctx.using(timeout=timeout).step("work", slow_the_first_time)
     finally:
-        note("first run is over" if first else "second run is over")
+        first_run_ended.set()
 
 
 def test_what_a_late_attempt_returns_or_reports_is_dropped(start_worker):
     handle = overtaken.start()
     start_worker()
-    until_noted("first run is over")
-    note("open second attempt")
 
-    assert handle.result(60) == "used in time"
-    assert "used late" not in notes()
+    assert handle.result(60) == "in time"
     assert handle.progress() == {}
 
 
+@transaction.atomic
 def lock_and_hang(where):
     attempt = current_step().attempt
     Note.objects.filter(text__startswith="balance").update(text=f"balance {attempt}")
     if attempt == 1 and where == "python":
         block()
     elif attempt == 1:
-        fetch("SELECT pg_sleep(3600)")
+        # Longer than the test waits, yet not so long that a failure would block the clean-up.
+        fetch("SELECT pg_sleep(90)")
 
 
 @task(retry=Retry(attempts=2, delay=0))
-def locking(ctx, where):
+def locking(ctx, where, atomic):
     first = is_first_attempt(ctx)
-    ctx.using(atomic=True, timeout="300ms" if first else "1m").step("work", lock_and_hang, where)
+    ctx.using(atomic=atomic, timeout="300ms" if first else "1m").step("work", lock_and_hang, where)
 
 
-@pytest.mark.parametrize("where", ["python", "database"])
-def test_a_late_atomic_attempt_lets_go_of_its_locks(start_worker, where):
+@pytest.mark.parametrize(
+    ("where", "atomic"), [("python", True), ("database", True), ("python", False)]
+)
+def test_a_late_attempt_lets_go_of_its_locks(start_worker, where, atomic):
     note("balance 0")
-    handle = locking.start(where)
+    handle = locking.start(where, atomic)
     start_worker("--concurrency", "1")
     until_status(handle, Status.SUCCEEDED)
 
