@@ -1,7 +1,7 @@
 """The `DURABLE_TASKS` setting, read once and checked."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -25,6 +25,9 @@ class Settings:
     max_value_bytes: int = 4 * 2**20
     max_steps: int = 100_000
     middleware: tuple[str, ...] = ()
+    renamed_types: Mapping[str, str] = field(default_factory=dict)
+    retention: timedelta | None = None
+    event_retention: timedelta | None = timedelta(days=7)
 
 
 @cache
@@ -88,6 +91,21 @@ def _interval(value: object, name: str) -> timedelta:
     raise InvalidValue(f"{name}={show(value)} is zero. Give a longer time, like '1s'.")
 
 
+def _age(value: object, name: str) -> timedelta | None:
+    return None if value is None else _interval(value, name)
+
+
+def _renames(value: object, name: str) -> dict[str, str]:
+    if isinstance(value, Mapping) and all(
+        isinstance(path, str) and "." in path for pair in value.items() for path in pair
+    ):
+        return dict(value)
+    raise InvalidValue(
+        f"{name}={show(value)} is not a dict of dotted paths. "
+        "Write it like {'shop.tasks.Line': 'shop.types.Line'}."
+    )
+
+
 def _flag(value: object, name: str) -> bool:
     if isinstance(value, bool):
         return value
@@ -109,4 +127,7 @@ _READERS: dict[str, Callable[[object, str], object]] = {
     "MAX_VALUE_BYTES": _count,
     "MAX_STEPS": _count,
     "MIDDLEWARE": _modules,
+    "RENAMED_TYPES": _renames,
+    "RETENTION": _age,
+    "EVENT_RETENTION": _age,
 }

@@ -45,6 +45,7 @@ class Kind(TextChoices):
     WAIT_FOR_ALL = "wait_for_all"
     WAIT_FOR_SOME = "wait_for_some"
     CONTINUE = "continue"
+    PATCHED = "patched"
 
 
 class Outcome(TextChoices):

@@ -208,7 +208,7 @@ def test_round_trips_do_not_grow_with_the_batch(count):
         "claim": 2,
         "step": 3,
         "suspend": 5,
-        "dispatch": 8,
+        "dispatch": 9,
         "claim and settle": 6,
         "finish": 3,
     }

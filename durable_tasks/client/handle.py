@@ -175,5 +175,7 @@ def get_execution(id: UUID | str) -> ExecutionHandle[Any]:
         raise ExecutionNotFound(
             f"{show(id)} is not an execution's id. Pass the UUID in handle.id, or its text."
         ) from None
-    reads.summary(execution_id)
+    # A body must get the same on every replay, also once that execution has been pruned.
+    if not scope.in_body.get():
+        reads.summary(execution_id)
     return ExecutionHandle(execution_id)

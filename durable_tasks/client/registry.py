@@ -1,6 +1,7 @@
 """Tasks by name, and finding the modules that define them."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -67,6 +68,11 @@ def scope(queues: Sequence[str] = ()) -> Scope:
     """What a worker in this process may claim."""
     gates = {task.name: task._gate for task in tasks() if task._gate}
     return Scope(names(), list(queues), gates)
+
+
+def longest_rate() -> timedelta:
+    """How long an execution's start may still count against a rate."""
+    return max((t._rules.rate.per for t in tasks() if t._rules.rate), default=timedelta(0))
 
 
 def discover() -> None:

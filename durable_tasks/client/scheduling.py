@@ -1,7 +1,8 @@
 """Schedules made at run time, and gathering those that the code declares."""
 
 import inspect
-from contextlib import suppress
+from collections.abc import Callable
+from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, ParamSpec
@@ -54,7 +55,7 @@ def cron_problems() -> list[str]:
     return problems
 
 
-def declarations(*, with_sources: bool = True) -> Declarations:
+def declarations() -> Declarations:
     """The triggers and schedules of the tasks that this process knows."""
     triggers, entries = [], []
     for task in registry.tasks():
@@ -70,19 +71,24 @@ def declarations(*, with_sources: bool = True) -> Declarations:
                 starts.new_id(), task.name, queue, priority, arguments, deadline=rules.deadline
             )
             entries.append(schedules.Entry(task.name, resolve(rules.cron), execution))
-    names = registry.names()
-    digest = blake2b(repr((names, triggers, [e[:2] for e in entries])).encode(), digest_size=16)
-    # Taking a trigger out again must make a new release, and not look like the older one.
-    for source in _sources() if with_sources else ():
-        digest.update(source)
-    return Declarations(digest.hexdigest(), names, triggers, entries)
+    fingerprints = {task.name: _fingerprint(task.func) for task in registry.tasks()}
+    # With the source in it, taking a trigger out again makes a new release, not the older one.
+    digest = _digest(repr((fingerprints, triggers, [entry[:2] for entry in entries])).encode())
+    return Declarations(digest, list(fingerprints), fingerprints, triggers, entries)
 
 
-def _sources() -> list[bytes]:
-    contents = {}
-    for task in registry.tasks():
-        with suppress(TypeError, OSError):
-            path = inspect.getfile(inspect.unwrap(task.func))
-            if path not in contents:
-                contents[path] = Path(path).read_bytes()
-    return list(contents.values())
+def _fingerprint(func: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(func), "__code__", None)
+    return f"{_file_digest(code.co_filename)}:{code.co_firstlineno}" if code else ""
+
+
+@cache
+def _file_digest(path: str) -> str:
+    try:
+        return _digest(Path(path).read_bytes())
+    except OSError:
+        return ""
+
+
+def _digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()

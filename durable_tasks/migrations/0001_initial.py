@@ -106,6 +106,18 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="TaskCode",
+            fields=[
+                ("task_name", models.TextField(primary_key=True, serialize=False)),
+                ("fingerprint", models.TextField()),
+                ("refresh_below", models.BigIntegerField(null=True)),
+            ],
+            options={
+                "abstract": False,
+                "base_manager_name": "objects",
+            },
+        ),
+        migrations.CreateModel(
             name="Worker",
             fields=[
                 ("id", models.UUIDField(primary_key=True, serialize=False)),
@@ -325,6 +337,7 @@ class Migration(migrations.Migration):
                             ("wait_for_all", "Wait For All"),
                             ("wait_for_some", "Wait For Some"),
                             ("continue", "Continue"),
+                            ("patched", "Patched"),
                         ]
                     ),
                 ),
@@ -537,6 +550,14 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
+                condition=models.Q(("finished_at__isnull", False)),
+                fields=["finished_at", "id"],
+                name="durable_execution_ended",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="execution",
+            index=models.Index(
                 condition=models.Q(("wake_at__isnull", False)),
                 fields=["wake_at"],
                 name="durable_execution_timer",
@@ -699,8 +720,8 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="subscription",
             index=models.Index(
-                condition=models.Q(("state", "looking_back")),
-                fields=["id"],
+                condition=models.Q(("state__in", ["looking_back", "full"])),
+                fields=["state", "id"],
                 name="durable_subscription_look_back",
             ),
         ),

@@ -5,7 +5,8 @@ from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
 from durable_tasks.models.progress import Progress
-from durable_tasks.models.schedule import Release, Schedule, Trigger
+from durable_tasks.models.release import Release, TaskCode
+from durable_tasks.models.schedule import Schedule, Trigger
 from durable_tasks.models.step import Step
 from durable_tasks.models.subscription import Subscription
 from durable_tasks.models.worker import Worker
@@ -20,6 +21,7 @@ __all__ = [
     "Schedule",
     "Step",
     "Subscription",
+    "TaskCode",
     "Trigger",
     "Worker",
 ]

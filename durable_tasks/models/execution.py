@@ -129,6 +129,11 @@ class Execution(EngineModel):
                 condition=Q(status=Status.PENDING, crashes__gt=0),
             ),
             models.Index(
+                name="durable_execution_ended",
+                fields=["finished_at", "id"],
+                condition=Q(finished_at__isnull=False),
+            ),
+            models.Index(
                 name="durable_execution_timer",
                 fields=["wake_at"],
                 condition=Q(wake_at__isnull=False),

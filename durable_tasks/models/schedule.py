@@ -60,15 +60,3 @@ class Schedule(Starter):
 
     def __str__(self) -> str:
         return self.name
-
-
-class Release(EngineModel):
-    """A version of the project's tasks. The order of these settles whose triggers count."""
-
-    digest = models.TextField(primary_key=True)
-    task_names = models.JSONField()
-    ranked_at = models.DateTimeField()
-    seen_at = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return self.digest

@@ -56,8 +56,8 @@ class Subscription(EngineModel):
             ),
             models.Index(
                 name="durable_subscription_look_back",
-                fields=["id"],
-                condition=Q(state=Listening.LOOKING_BACK),
+                fields=["state", "id"],
+                condition=Q(state__in=[Listening.LOOKING_BACK, Listening.FULL]),
             ),
         ]
         constraints = [

@@ -1,8 +1,9 @@
 """The `ctx` calls that run other code, and that `ctx.using()` can give options."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.options import check_flag
 from durable_tasks.client.task import Task, check_retry
 from durable_tasks.exceptions import InvalidValue
@@ -15,6 +16,14 @@ from durable_tasks.values.retry import Retry
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
+T_contra = TypeVar("T_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+
+class _TaskOfOne(Protocol[T_contra, R_co]):
+    """A task that can be started with one argument, whatever optional ones it has."""
+
+    def start(self, item: T_contra, /) -> ExecutionHandle[R_co]: ...
 
 
 class Caller:
@@ -75,7 +84,13 @@ class Caller:
         return self.start(key, self._child(task, "ctx.invoke()"), *args, **kwargs).result()  # type: ignore[no-any-return]
 
     def map(
-        self, key: str, task: Task[[T], R], items: Iterable[T], /, *, concurrency: int | None = None
+        self,
+        key: str,
+        task: _TaskOfOne[T, R],
+        items: Iterable[T],
+        /,
+        *,
+        concurrency: int | None = None,
     ) -> list[R]:
         """Run a child per item, wait for all, and return their results in the items' order."""
         child = self._child(task, "ctx.map()")

@@ -134,6 +134,11 @@ class Context(Caller):
         arrivals = race(self._journal, Kind.WAIT_FOR_SOME, key, n, timeout, branches)
         return arrivals.or_timeout().events()
 
+    def patched(self, key: str) -> bool:
+        """False for an execution that passed this point under older code, else True."""
+        self._journal.check("ctx.patched()")
+        return self._journal.patched(self._journal.next_address(key))
+
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the progress that `handle.progress()` returns."""
         journal = self._journal

@@ -11,6 +11,7 @@ from durable_tasks.replay.host import Host
 from durable_tasks.states import Cancellation, Kind, Outcome
 from durable_tasks.storage.rows import Address, Claim, Record
 from durable_tasks.storage.writes import Answer, HandBack, Release, Save, Signal, Write
+from durable_tasks.values.codec import encode
 from durable_tasks.values.names import check_name
 
 # User code starts only on a claim that the database vouched for this recently, in seconds.
@@ -29,7 +30,10 @@ class Journal:
         # Whether a call has got its outcome in this run, so that what follows is new for sure.
         self.advanced = False
         self._occurrences: dict[str, int] = {}
-        self._last_recorded = max((record.id for record in claim.history.values()), default=None)
+        # A patch is recorded where the body has already been, so it says nothing of how far it got.
+        self._unvisited = {r.id: r for r in claim.history.values() if r.kind != Kind.PATCHED}
+        self._last_recorded = max(self._unvisited, default=None)
+        self._last_visited = 0
         self._thread = threading.get_ident()
         self._depth = self._atomic_depth()
 
@@ -71,19 +75,33 @@ class Journal:
         """The call's record, which may be open. Raises `Cancelled` if that is its outcome."""
         self.calls += 1
         record = self.claim.history.get(address)
-        if record is None or record.id == self._last_recorded:
-            self._last_recorded = None
         if record is None:
+            self._last_recorded = None
             return None
-        if record.kind != kind:
-            raise ReplayMismatch(
-                f"The key {address.key!r} (use {address.occurrence}) is recorded as a "
-                f"{record.kind} but was replayed as a {kind}. Give the new call another key."
-            )
-        if record.id == self.claim.just_settled:
-            self.advanced, self._last_recorded = True, None
-        self.host.replayed(self.claim, address, record)
+        self._visit(address, kind, record)
+        self._unvisited.pop(record.id, None)
+        self._last_visited = record.id
+        self.advanced |= record.id == self.claim.just_settled
+        if record.id in (self._last_recorded, self.claim.just_settled):
+            self._last_recorded = None
         return self._unless_cancelled(record)
+
+    def patched(self, address: Address) -> bool:
+        """Whether no earlier run got past this point without asking."""
+        if record := self.claim.history.get(address):
+            self._visit(address, Kind.PATCHED, record)
+            return record.result == "true"
+        # A finished record from before the last one replayed is of a call that the code dropped.
+        passed = any(
+            ahead.id > self._last_visited
+            or ahead.status == Outcome.OPEN
+            or ahead.id == self.claim.just_settled
+            for ahead in self._unvisited.values()
+        )
+        answer = self.host.write(Save(self.claim, address, Kind.PATCHED, result=encode(not passed)))
+        if isinstance(answer, Signal):
+            self.stop()
+        return answer.result == "true"
 
     def begin(self, address: Address, kind: Kind) -> None:
         """Go ahead with a call that has no outcome yet, unless the run has to end here."""
@@ -134,6 +152,14 @@ class Journal:
     def stop(self) -> NoReturn:
         self.stopped = True
         raise Suspended
+
+    def _visit(self, address: Address, kind: Kind, record: Record) -> None:
+        if record.kind != kind:
+            raise ReplayMismatch(
+                f"The key {address.key!r} (use {address.occurrence}) is recorded as a "
+                f"{record.kind} but was replayed as a {kind}. Give the new call another key."
+            )
+        self.host.replayed(self.claim, address, record)
 
     def _deliver_cancellation(self, address: Address, kind: Kind) -> Record:
         answer = self.host.write(Save(self.claim, address, kind, Outcome.CANCELLED))

@@ -50,8 +50,11 @@ class Listener(NamedTuple):
     mark: int
     xid: int
     snapshot: str
+    read_until: int | None
 
     def wants(self, event: Outgoing) -> bool:
+        if self.read_until is not None and event.sequence <= self.read_until:
+            return False
         asked_for = self.since is not None and event.emitted_at >= self.since
         return (asked_for or not self._came_after(event)) and matching.matches(
             self.conditions, event.facts

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, locks, schedules
+from durable_tasks.storage import db, locks, refreshes, schedules
 from durable_tasks.storage.clock import NOW
 
 # How often a worker declares again.
@@ -33,6 +33,7 @@ class TriggerEntry(NamedTuple):
 class Declarations(NamedTuple):
     digest: str
     task_names: Sequence[str]
+    fingerprints: dict[str, str]
     triggers: Sequence[TriggerEntry]
     schedules: Sequence[schedules.Entry]
 
@@ -112,3 +113,4 @@ def _replace(code: Declarations, mine: set[str], worker_id: UUID) -> None:
         params,
     )
     schedules.put(entries, in_code=True)
+    refreshes.note_code({name: code.fingerprints[name] for name in mine})

@@ -66,7 +66,9 @@ def dispatch() -> int | None:
 
 def _serve(events: list[Outgoing]) -> int:
     duplicates = _duplicates(events)
-    keys = _keys([e for e in events if e.name != outbox.ENDED and e.id not in duplicates])
+    heard = [e for e in events if e.name != outbox.ENDED and e.id not in duplicates]
+    shapes = audience.shapes_in_use({event.name for event in heard})
+    keys = _keys(heard, shapes)
     while True:
         wanted = {key for event in events for key in keys.get(event.id, ())}
         listeners = audience.candidates(wanted, MAX_LISTENERS + 1)
@@ -75,6 +77,8 @@ def _serve(events: list[Outgoing]) -> int:
         if len(events) == 1:
             return _serve_in_pages(events[0])
         events = events[: max(len(events) // 4, 1)]
+    if _gained_a_shape(shapes):
+        return _serve(events)
 
     matched: list[Delivery] = []
     crowd = Audience(listeners)
@@ -105,8 +109,11 @@ def _serve(events: list[Outgoing]) -> int:
 
 def _serve_in_pages(event: Outgoing) -> int:
     """Serve part of a large audience. The event stays pending, so nothing can overtake it."""
-    keys = _keys([event])[event.id]
+    shapes = audience.shapes_in_use([event.name])
+    keys = _keys([event], shapes)[event.id]
     listeners = audience.page(keys, event.served_until, MAX_LISTENERS)
+    if _gained_a_shape(shapes):
+        return _serve_in_pages(event)
     deliveries.deliver([found.delivery(event) for found in Audience(listeners).serve(event, keys)])
     served_until = listeners[-1].execution_id if len(listeners) >= MAX_LISTENERS else None
     if not served_until:
@@ -126,8 +133,12 @@ def _serve_in_pages(event: Outgoing) -> int:
     return 1
 
 
-def _keys(events: Sequence[Outgoing]) -> dict[int, list[Key]]:
-    shapes = audience.shapes_in_use({event.name for event in events})
+def _gained_a_shape(shapes: dict[str, list[str]]) -> bool:
+    """A mailbox reopened with another filter may have moved out from under the keys."""
+    return any(set(now) - set(shapes[name]) for name, now in audience.shapes_in_use(shapes).items())
+
+
+def _keys(events: Sequence[Outgoing], shapes: dict[str, list[str]]) -> dict[int, list[Key]]:
     return {event.id: audience.keys_of(event, shapes.get(event.name, ())) for event in events}
 
 

@@ -6,7 +6,6 @@ Done at subscription instead, it would miss an event that was dispatched at the 
 
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from uuid import UUID
 
 from durable_tasks.storage import audience, db, deliveries, dispatch, ends, locks
@@ -26,7 +25,7 @@ state = 'looking_back' AND NOT EXISTS (
 ANY_DUE = f"EXISTS (SELECT FROM durable_tasks_subscription WHERE {_DUE})"
 
 _FILTERS = f"""
-SELECT read_until, {audience.LISTENER} FROM durable_tasks_subscription sub
+SELECT {audience.LISTENER} FROM durable_tasks_subscription sub
 WHERE {_DUE} AND target IS NULL ORDER BY id LIMIT {BATCH}
 """
 
@@ -70,58 +69,56 @@ def look_back() -> int | None:
         if not locks.try_lock_dispatch():
             return None
         rows = db.query(_FILTERS)
-        _read_logs({Listener(*row[1:]): row[0] for row in rows})
+        _read_logs([Listener(*row) for row in rows])
     return len(watchers) + len(rows)
 
 
-def _read_logs(positions: dict[Listener, int | None]) -> None:
+def _read_logs(readers: Sequence[Listener]) -> None:
     by_name = defaultdict(list)
-    for listener in positions:
+    for listener in readers:
         by_name[listener.event_name].append(listener)
 
     matched: list[Delivery] = []
     finished: list[tuple[int, UUID]] = []
     advanced: list[dict[str, int]] = []
     for name, listeners in by_name.items():
-        starts = _starting_points(name, listeners, positions)
-        found, read_until = _read_page(name, starts)
+        listeners = _with_starting_points(name, listeners)
+        found, read_until = _read_page(name, listeners)
         matched += found
         served = {delivery.subscription_id for delivery in found}
-        for listener, start in starts.items():
+        for listener in listeners:
             if read_until is None or (listener.id in served and not listener.is_mailbox):
                 finished.append((listener.id, listener.execution_id))
             else:
-                advanced.append({"id": listener.id, "read_until": max(start, read_until)})
-    locks.lock_executions({listener.execution_id for listener in positions})
+                position = max(listener.read_until or 0, read_until)
+                advanced.append({"id": listener.id, "read_until": position})
+    locks.lock_executions({listener.execution_id for listener in readers})
     db.apply(_ADVANCE, advanced)
     deliveries.deliver(matched, finished)
 
 
-def _starting_points(
-    name: str, listeners: Sequence[Listener], positions: dict[Listener, int | None]
-) -> dict[Listener, int]:
-    """Where each reads on from: before its `since`, and no later than its own making."""
-    sinces: list[datetime] = [x.since for x in listeners if x.since and positions[x] is None]
+def _with_starting_points(name: str, listeners: Sequence[Listener]) -> list[Listener]:
+    """A new reader starts before its `since`, and no later than its own making."""
+    sinces = [each.since for each in listeners if each.since and each.read_until is None]
     first = db.query(_FIRST_SINCE, [name, min(sinces)])[0][0] if sinces else None
-    starts = {}
-    for listener in listeners:
-        position = positions[listener]
-        if position is None:
-            position = listener.mark if first is None else min(listener.mark, first)
-        starts[listener] = position
-    return starts
+    return [
+        each._replace(read_until=each.mark if first is None else min(each.mark, first))
+        if each.read_until is None
+        else each
+        for each in listeners
+    ]
 
 
-def _read_page(name: str, starts: dict[Listener, int]) -> tuple[list[Delivery], int | None]:
+def _read_page(name: str, listeners: Sequence[Listener]) -> tuple[list[Delivery], int | None]:
     """One pass over the log for all its readers. Also says how far it got, unless to the end."""
-    rows = db.query(_LOG, [name, min(starts.values()), PAGE])
-    shapes = {listener.shape for listener in starts}
-    crowd = Audience(starts)
+    rows = db.query(_LOG, [name, min(each.read_until or 0 for each in listeners), PAGE])
+    shapes = {listener.shape for listener in listeners}
+    crowd = Audience(listeners)
     found: list[Delivery] = []
     for row in rows:
         event = Outgoing(*row[:-1])
         served = crowd.serve(event, audience.keys_of(event, shapes))
-        found += [x.delivery(event) for x in served if event.sequence > starts[x]]
+        found += [x.delivery(event) for x in served]
         if crowd.checks >= dispatch.MAX_CHECKS or len(found) >= dispatch.MAX_DELIVERIES:
             return found, event.sequence
     more = rows and (len(rows) == PAGE or len(rows) < rows[-1][-1])

@@ -38,6 +38,7 @@ WHERE execution.id = %s::uuid
 _LATER_CALLS = """
 SELECT kind, key FROM durable_tasks_step
 WHERE execution_id = %s::uuid AND continuation = %s::int AND id > %s::bigint AND ordinal <= 0
+    AND kind <> 'patched'
 ORDER BY id LIMIT 11
 """
 

@@ -119,7 +119,7 @@ def _result(step: "Step", of_map: bool) -> Any:
         return step.deadline
     if step.result is None:
         return None
-    if step.kind in (Kind.STEP, Kind.CHILD, Kind.MAP):
+    if step.kind in (Kind.STEP, Kind.CHILD, Kind.MAP, Kind.PATCHED):
         return decode(step.result)
     received = waits.read_arrivals(step.result, {})
     if step.kind == Kind.WAIT:

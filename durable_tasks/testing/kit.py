@@ -17,6 +17,7 @@ from durable_tasks.storage import (
     dispatch,
     gates,
     look_backs,
+    refreshes,
     timers,
     workers,
 )
@@ -51,11 +52,13 @@ class Durable:
         """
         __tracebackhide__ = True
         served = registry.scope()
-        code = scheduling.declarations(with_sources=False)
+        code = scheduling.declarations()
         worker_id = workers.register(served, 1)
         tally = Tally(self.limits)
         try:
             declarations.declare(worker_id, code, starting=True)
+            while refreshes.refresh(code.task_names, code.digest):
+                pass
             while True:
                 busy = _dispatch(served.task_names)
                 found = claims.claim(worker_id, served, 1)

@@ -4,7 +4,7 @@ import time
 
 from durable_tasks import conf
 from durable_tasks.client import scheduling
-from durable_tasks.storage import declarations, dispatch, look_backs, timers
+from durable_tasks.storage import declarations, dispatch, look_backs, refreshes, timers
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
@@ -13,6 +13,8 @@ _RETRY_SOON = 0.02
 # transactions however small it is. A lone event is never held up.
 _GATHER_PER_EVENT = 0.002
 _MAX_GATHER = 0.03
+# Seconds between two batches of replays after a deploy, which must leave room for live work.
+_REFRESH_PACE = 0.5
 
 
 class Dispatcher(Service):
@@ -21,13 +23,10 @@ class Dispatcher(Service):
         self._poll = conf.get().poll_interval.total_seconds()
         self._pause = _RETRY_SOON
         self._code = scheduling.declarations()
-        self._declare_at = 0.0
+        self._declare_at = self._refresh_at = 0.0
 
     def tick(self) -> float:
-        if time.monotonic() >= self._declare_at:
-            declarations.declare(self.presence.id, self._code, starting=not self.presence.declared)
-            self.presence.declared = True
-            self._declare_at = time.monotonic() + declarations.INTERVAL.total_seconds()
+        self._keep_up_with_the_code()
         agenda = timers.agenda(self._code.task_names)
         if not agenda.has_work:
             self._pause = _RETRY_SOON
@@ -44,3 +43,14 @@ class Dispatcher(Service):
             return 0
         self._pause = min(self._pause * 1.5, self._poll)
         return self._pause
+
+    def _keep_up_with_the_code(self) -> None:
+        now, code = time.monotonic(), self._code
+        if now >= self._declare_at:
+            declarations.declare(self.presence.id, code, starting=not self.presence.declared)
+            self._refresh_at = now
+            self._declare_at = now + declarations.INTERVAL.total_seconds()
+        if now >= self._refresh_at:
+            more = refreshes.refresh(code.task_names, code.digest)
+            self._refresh_at = now + _REFRESH_PACE if more else self._declare_at
+        self.presence.declared = True

@@ -1,0 +1,27 @@
+from django.db import models
+
+from durable_tasks.models.base import EngineModel
+
+
+class Release(EngineModel):
+    """A version of the project's tasks. The order of these settles whose triggers count."""
+
+    digest = models.TextField(primary_key=True)
+    task_names = models.JSONField()
+    ranked_at = models.DateTimeField()
+    seen_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class TaskCode(EngineModel):
+    """Tells when a task's code has changed. No execution is ever tied to a version of it."""
+
+    task_name = models.TextField(primary_key=True)
+    fingerprint = models.TextField()
+    # While its waiting races are being replayed: the subscription id that this has got down to.
+    refresh_below = models.BigIntegerField(null=True)
+
+    def __str__(self) -> str:
+        return self.task_name
