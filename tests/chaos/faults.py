@@ -31,6 +31,12 @@ WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
 """
 
 
+def clock_skew(seed: int) -> int:
+    """By how many seconds one host's clock is wrong."""
+    dice = random.Random(f"clock {seed}")
+    return dice.choice([-1, 1]) * dice.choice([90, 3_600, 86_400])
+
+
 class Saboteur:
     def __init__(
         self, seed: int, servers: Servers, fleet: Fleet, client_proxy: Proxy, ledger: Ledger
@@ -66,7 +72,7 @@ class Saboteur:
         strikes.insert(self._dice.randint(len(strikes) // 2, len(strikes)), self._fail_over)
         # Silence comes last, where no later fault can free what it left hanging.
         silent_loss = partial(self._lose_answer, self._dice.choice(_TABLES), silently=True)
-        return [self._set_clock_wrong, *strikes, silent_loss, self._black_hole]
+        return [self._note_wrong_clock, *strikes, silent_loss, self._black_hole]
 
     def _kill(self, host: Host) -> None:
         with self._fault(FaultKind.KILL, host, self._catch(host)):
@@ -79,10 +85,9 @@ class Saboteur:
             host.signal(signal.SIGCONT)
         self._fleet.start(host)
 
-    def _set_clock_wrong(self, host: Host) -> None:
-        """For the rest of the run, also in the workers that replace this one."""
-        host.clock_skew = self._dice.choice([-1, 1]) * self._dice.choice([90, 3_600, 86_400])
-        self._terminate(host)
+    def _note_wrong_clock(self, _: Host) -> None:
+        """It is wrong for the whole run, also in the workers that replace this one."""
+        (host,) = [host for host in self._fleet.hosts if host.clock_skew]
         with self._fault(FaultKind.WRONG_CLOCK, host):
             pass
 

@@ -110,11 +110,12 @@ class Fleet:
 
 
 @contextlib.contextmanager
-def running_fleet(servers: Servers, logs: Path) -> Iterator[Fleet]:
+def running_fleet(servers: Servers, logs: Path, clock_skew: float) -> Iterator[Fleet]:
     with contextlib.ExitStack() as stack:
         proxies = [stack.enter_context(Proxy(servers.primary.port)) for _ in range(HOSTS)]
         fleet = Fleet(servers, proxies, logs)
         stack.callback(fleet.destroy)
+        fleet.hosts[-1].clock_skew = clock_skew
         for host in fleet.hosts:
             password = servers.primary.password
             servers.sql(f"CREATE ROLE {host.role} SUPERUSER LOGIN PASSWORD '{password}'")

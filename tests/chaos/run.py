@@ -12,7 +12,7 @@ from django.db import connections
 from tests.chaos import checker, evidence, patience
 from tests.chaos.cases import cases
 from tests.chaos.client import Client
-from tests.chaos.faults import Saboteur
+from tests.chaos.faults import Saboteur, clock_skew
 from tests.chaos.fleet import running_fleet
 from tests.chaos.ledger import Ledger
 from tests.chaos.report import Report
@@ -20,7 +20,7 @@ from tests.chaos.servers import Servers, replicated_servers
 from tests.support.proxy import Proxy
 
 # About how long the faults take, over which the starts are spread.
-SECONDS_PER_ROUND = 22
+SECONDS_PER_ROUND = 20
 EXECUTIONS_PER_ROUND = 5_000
 # With fewer starts a second, faults would wait long for a busy worker.
 MIN_RATE = 60
@@ -39,7 +39,7 @@ def run(seed: int, executions: int, logs: Path) -> Report:
     ledger = Ledger()
     with replicated_servers(logs) as servers, Proxy(servers.primary.port) as proxy:
         _install(servers, proxy)
-        with running_fleet(servers, logs) as fleet:
+        with running_fleet(servers, logs, clock_skew(seed)) as fleet:
             client = Client(ledger, cases(seed), executions, rate)
             saboteur = Saboteur(seed, servers, fleet, proxy, ledger)
             ledger.incidents += _play(servers, client, saboteur, rounds, proxy)

@@ -1,0 +1,22 @@
+import subprocess
+import sys
+
+from scripts.checkout import ROOT
+from scripts.processes import Process
+from tests.chaos.ledger import FaultKind
+
+
+def test_nothing_is_lost_doubled_or_stuck_under_every_kind_of_fault(tmp_path):
+    command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--executions=1000"]
+    output = tmp_path / "output"
+    with (
+        output.open("w") as file,
+        Process(command, cwd=ROOT, stdout=file, stderr=subprocess.STDOUT) as run,
+    ):
+        status = run.wait()
+
+    printed = output.read_text()
+    assert status == 0, printed
+    rows = [line.split("|")[1:3] for line in printed.splitlines() if line.startswith("| ")]
+    counts = {name.strip(): count.strip() for name, count in rows}
+    assert [kind for kind in FaultKind if counts[kind] == "0"] == []
