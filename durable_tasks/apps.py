@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.conf import settings
 
 
 class DurableTasksConfig(AppConfig):
@@ -11,3 +12,8 @@ class DurableTasksConfig(AppConfig):
         from durable_tasks.client import registry
 
         registry.discover()
+        backends = getattr(settings, "TASKS", {}).values()
+        if any(each.get("BACKEND") == "durable_tasks.backend.DurableBackend" for each in backends):
+            from durable_tasks import backend
+
+            backend.adopt_from(registry.discovered)

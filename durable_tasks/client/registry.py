@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from importlib import import_module
 from pkgutil import iter_modules
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.apps import apps
@@ -31,6 +32,7 @@ _tasks: "dict[str, Task[..., Any]]" = {}
 _origins: dict[str, _Origin] = {}
 # The entries of IMPORTS that name no module, for the system check to report.
 missing_imports: list[str] = []
+discovered: list[ModuleType] = []
 
 
 def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
@@ -98,6 +100,7 @@ def discover() -> None:
 
 def _import_tree(path: str) -> None:
     package = import_module(path)
+    discovered.append(package)
     for found in iter_modules(getattr(package, "__path__", [])):
         if not found.name.startswith(("test_", "__")) and found.name not in _NOT_TASKS:
             _import_tree(f"{path}.{found.name}")

@@ -181,4 +181,7 @@ class Context(Caller):
     def _subscribe(self, key: str, kind: Kind, filter_: object) -> tuple[Address, EventFilter[Any]]:
         self._journal.check(f"ctx.{kind}()")
         checked = waits.read_filter(filter_, f"ctx.{kind}()")
-        return self._record(key, kind, interest=waits.interest_in(checked))[0], checked
+        interest = waits.interest_in(checked)
+        address, record = self._record(key, kind, interest=interest, fingerprint=checked.name)
+        waits.check_same_event(address.key, record.fingerprint, checked.name)
+        return address, checked

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from durable_tasks.states import Kind
 from durable_tasks.storage import commit
 from durable_tasks.storage.rows import Address, Claim, Record
 from durable_tasks.storage.writes import Answer, FlagChangedArguments, Release, Save, Write
@@ -41,7 +42,7 @@ class Host(ABC):
 
     @abstractmethod
     def time_limit(
-        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool
+        self, limit: timedelta, overdue: Callable[[], Release]
     ) -> AbstractContextManager[None]:
         """Bound an attempt. A late block raises `StepTimeout` when it is left; or, where the
         host has meanwhile given up the claim with `overdue()`, `Suspended`."""
@@ -60,6 +61,9 @@ class Host(ABC):
 
     def replayed(self, claim: Claim, address: Address, record: Record) -> None:  # noqa: B027
         """The body made a call that the history has."""
+
+    def about_to_record(self, address: Address, kind: Kind) -> None:  # noqa: B027
+        """The body made a call that has no outcome yet."""
 
     def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
         logger.warning(

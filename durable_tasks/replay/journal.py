@@ -105,6 +105,7 @@ class Journal:
 
     def begin(self, address: Address, kind: Kind) -> None:
         """Go ahead with a call that has no outcome yet, unless the run has to end here."""
+        self.host.about_to_record(address, kind)
         if self.host.wants_back(self.claim):
             self.release(HandBack(self.claim))
         if self.calls > conf.get().max_steps:

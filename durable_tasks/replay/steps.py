@@ -135,9 +135,7 @@ class _Attempt:
     def _run(self) -> Save:
         host, policy, call = self.journal.host, self.policy, self.call
         limit = (
-            host.time_limit(
-                policy.timeout, lambda: self._failure(self._too_late()), atomic=policy.atomic
-            )
+            host.time_limit(policy.timeout, lambda: self._failure(self._too_late()))
             if policy.timeout
             else nullcontext()
         )

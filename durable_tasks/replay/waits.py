@@ -1,12 +1,13 @@
 """Every wait is "the first n of these branches". This makes one, and reads its outcome."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from durable_tasks.events.base import Event, decode_event, event_class
 from durable_tasks.events.filters import EventFilter, as_filter
-from durable_tasks.exceptions import SubscriptionClosed, UsageError, WaitTimeout
+from durable_tasks.exceptions import ReplayMismatch, SubscriptionClosed, UsageError, WaitTimeout
 from durable_tasks.parsing import show
 from durable_tasks.replay.journal import Journal
 from durable_tasks.replay.outcomes import read_ends
@@ -59,6 +60,12 @@ def wait(
     record = journal.recall(address, kind)
     if record is None or record.status == Outcome.OPEN:
         branches = [entrant.branch for entrant in entrants]
+        listened_for = json.loads(record.fingerprint or "{}") if record else {}
+        for branch in branches:
+            if branch.interest and branch.name in listened_for:
+                check_same_event(
+                    branch.source.key, listened_for[branch.name], branch.interest.event_name
+                )
         register = Register(journal.claim, address, kind, branches, needed, timeout)
         record = journal.submit(register, address, kind)
     if record.status == Outcome.FAILED:
@@ -68,6 +75,15 @@ def wait(
     filters = {entrant.branch.name: entrant.filter for entrant in entrants}
     received = read_arrivals(record.result, filters)
     return Arrivals(address.key, record.id, record.status == Outcome.TIMED_OUT, received)
+
+
+def check_same_event(key: str, recorded: str, now: str) -> None:
+    """Otherwise it would wait for ever under a name that nothing is emitted with any more."""
+    if recorded != now:
+        raise ReplayMismatch(
+            f"The key {key!r} is subscribed to {recorded!r} but was replayed with {now!r}. If the "
+            f"event has moved, declare it with name={recorded!r}; if not, use another key."
+        )
 
 
 def read_arrivals(

@@ -36,6 +36,11 @@ class Claimed(NamedTuple):
     any_parked: bool
 
 
+CLAIM_COLUMNS = """
+id, task_name, queue, priority, arguments, created_at, attempt, crashes, continuation,
+cancellation, cancel_reason, parent_id, captured, limit_group, rate_group, debounced
+"""
+
 _READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
 _KNOWN = "task_name = ANY(%(tasks)s::text[])"
 _SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
@@ -78,9 +83,7 @@ def _statement(queues: str, pick: str) -> str:
         WHERE id = ANY(ARRAY({pick})) AND {_REGISTERED}
         RETURNING *
     )
-    SELECT EXISTS ({_SUSPECTS}), {gates.ANY_PARKED}, id, task_name, queue, priority, arguments,
-        created_at, attempt, crashes, continuation, cancellation, cancel_reason, parent_id,
-        captured, limit_group, rate_group, debounced, started_at = {NOW}, {NOW}
+    SELECT EXISTS ({_SUSPECTS}), {gates.ANY_PARKED}, {CLAIM_COLUMNS}, started_at = {NOW}, {NOW}
     FROM (SELECT) always LEFT JOIN claimed ON true
     ORDER BY priority DESC, ready_at, id
     """

@@ -50,6 +50,10 @@ class Changes:
             row["detail"] = db.pack({"needed": wait.needed, "branches": _describe(standing)})
             if outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
                 row["result"] = db.pack([_arrival(lane) for lane in winners])
+            elif outcome is Outcome.OPEN:
+                # For a replay, which does not load the detail, to notice an event that has moved.
+                names = {b.name: b.interest.event_name for b in wait.branches if b.interest}
+                row["fingerprint"] = db.pack(names)
         self._records.append(row)
 
     def subscribe(self, wait: Register, lane: Lane, race_step_key: str | None) -> None:

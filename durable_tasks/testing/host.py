@@ -137,9 +137,7 @@ class KitHost(Host):
         return value
 
     @contextmanager
-    def time_limit(
-        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool = False
-    ) -> Iterator[None]:
+    def time_limit(self, limit: timedelta, overdue: Callable[[], Release]) -> Iterator[None]:
         alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:
             with alarm.set():

@@ -17,6 +17,7 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from durable_tasks import conf
 from durable_tasks.exceptions import SerializationError
 from durable_tasks.values.refusals import Refusal
 from durable_tasks.values.tree import Node
@@ -104,15 +105,41 @@ def _find(reference: Node) -> Any:
             f"Cannot read a stored event: no imported class is named {reference[1:]!r}. "
             "Import its module, or if the class has moved, pin that name with name=."
         )
-    module, _, qualname = reference.partition(":")
+    path = reference.replace(":", ".")
+    renamed = _follow_renames(path)
+    found = (
+        _imported(*reference.split(":", 1))
+        if renamed == path and ":" in reference
+        else _imported_at(renamed)
+    )
+    if _tag_for(found) is None:
+        raise SerializationError(
+            f"Cannot read a stored value: {renamed} is not an imported enum, dataclass or pydantic "
+            "model. Import its module (DURABLE_TASKS['IMPORTS'] does), or if the class has moved, "
+            f"add {path!r} and its new path to DURABLE_TASKS['RENAMED_TYPES']."
+        )
+    return found
+
+
+def _follow_renames(path: str) -> str:
+    renames, seen = conf.get().renamed_types, set()
+    while path in renames and path not in seen:
+        seen.add(path)
+        path = renames[path]
+    return path
+
+
+def _imported(module: str, qualname: str) -> Any:
     found: object = sys.modules.get(module)
     for name in qualname.split("."):
         # Not `getattr`: a module's `__getattr__` may import.
         found = getattr(found, "__dict__", {}).get(name)
-    if _tag_for(found) is None:
-        raise SerializationError(
-            f"Cannot read a stored value: {module}.{qualname} is not an imported enum, dataclass "
-            "or pydantic model. Import its module (DURABLE_TASKS['IMPORTS'] does), or if the "
-            "class has moved, import it at its old path too."
-        )
     return found
+
+
+def _imported_at(path: str) -> Any:
+    """A dotted path does not say where the module ends, so take the longest that is imported."""
+    module = path
+    while module and module not in sys.modules:
+        module = module.rpartition(".")[0]
+    return _imported(module, path[len(module) + 1 :])

@@ -78,9 +78,21 @@ def fingerprint(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     call = [[*map(_pack_or_skip, args)], {name: _pack_or_skip(v) for name, v in kwargs.items()}]
     try:
         text = _dump_sorted(call)
+        if '"$' in text:
+            text = _dump_sorted(_without_classes(call))
     except Exception:  # Out of stack, or keywords that are not text.
         text = ""
     return blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _without_classes(node: Node) -> Node:
+    """So that moving or renaming a class does not look like a change of arguments."""
+    if type(node) is list:
+        return [*map(_without_classes, node)]
+    if type(node) is not dict:
+        return node
+    names_a_class = len(node) == 1 and next(iter(node)) in ("$model", "$dataclass", "$enum")
+    return {key: _without_classes(v[1:] if names_a_class else v) for key, v in node.items()}
 
 
 def _pack_or_skip(value: object) -> Node:

@@ -19,7 +19,6 @@ def dedicate(timeout: float) -> BaseDatabaseWrapper:
     alias = conf.get().database
     settings: dict[str, Any] = dict(connections.settings[alias])
     options = {
-        "connect_timeout": max(int(timeout), 2),
         # After a failover, pass over a listed host that no longer takes writes.
         "target_session_attrs": "read-write",
         **settings["OPTIONS"],
@@ -27,7 +26,15 @@ def dedicate(timeout: float) -> BaseDatabaseWrapper:
     options.pop("pool", None)
     settings.update(OPTIONS=options, AUTOCOMMIT=True, CONN_HEALTH_CHECKS=False)
     wrapper = connections[alias] = type(connections[alias])(settings, alias)
+    limit_connecting(wrapper, timeout)
     return wrapper
+
+
+def limit_connecting(wrapper: BaseDatabaseWrapper, timeout: float) -> None:
+    """A server that never answers must not hold a thread for the driver's two minutes."""
+    # Copied, since all threads share the settings.
+    options = {"connect_timeout": max(int(timeout), 2), **wrapper.settings_dict["OPTIONS"]}
+    wrapper.settings_dict = wrapper.settings_dict | {"OPTIONS": options}
 
 
 def cut(wrapper: BaseDatabaseWrapper) -> None:

@@ -35,6 +35,7 @@ class ThreadHost(Host):
         self._writer = writer
         self._on_abandoned = on_abandoned
         self.engine_connection = db.connection()
+        connections.limit_connecting(self.engine_connection, db.patience_ms() / 1000)
         self._outages = self._count_outages()
 
     def write(self, write: Write) -> Answer:
@@ -72,9 +73,7 @@ class ThreadHost(Host):
         return value
 
     @contextmanager
-    def time_limit(
-        self, limit: timedelta, overdue: Callable[[], Release], *, atomic: bool
-    ) -> Iterator[None]:
+    def time_limit(self, limit: timedelta, overdue: Callable[[], Release]) -> Iterator[None]:
         # A thread cannot be interrupted, so the late attempt is failed from outside and left.
         decided = threading.Lock()
 

@@ -1,0 +1,161 @@
+"""Replaying live executions against the present code, to see what a deploy would break.
+
+Only what the history covers is run: no step, and no code past the last recorded call.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
+from typing import Any, NamedTuple, NoReturn
+from uuid import UUID
+
+from django.db import connections
+
+from durable_tasks.client import registry
+from durable_tasks.exceptions import DurableTaskError
+from durable_tasks.replay.host import Host
+from durable_tasks.replay.run import run
+from durable_tasks.replay.step_info import StepInfo
+from durable_tasks.replay.waits import read_arrivals
+from durable_tasks.states import Cancellation, Kind, Outcome
+from durable_tasks.storage import snapshots
+from durable_tasks.storage.rows import Address, Claim, Record
+from durable_tasks.storage.writes import Answer, BackOff, Finish, Release, Save, Signal, Write
+from durable_tasks.values.codec import decode, decode_arguments
+from durable_tasks.values.errors import ErrorInfo
+
+PAGE = 100
+
+
+class Finding(NamedTuple):
+    task_name: str
+    key: str
+    message: str
+    # False for a change that the execution goes on through, but that deserves a look.
+    breaks: bool = True
+
+
+def rehearse() -> Iterator[tuple[UUID, Finding | None]]:
+    """Each live execution, with what would go wrong in it."""
+    after = UUID(int=0)
+    while True:
+        with snapshots.live_page(after, PAGE) as claims:
+            found = [(claim.execution_id, _rehearse(claim)) for claim in claims]
+        if not found:
+            return
+        after = found[-1][0]
+        yield from found
+
+
+def _rehearse(claim: Claim) -> Finding | None:
+    try:
+        task = registry.get(claim.task_name)
+    except DurableTaskError as error:
+        return Finding(
+            claim.task_name, "", f"{error} If it has moved, pin its old name with name=."
+        )
+    try:
+        args, kwargs = decode_arguments(claim.arguments)
+        task._signature.bind(None, *args, **kwargs)
+    except (DurableTaskError, TypeError) as error:
+        return Finding(claim.task_name, "", f"Its stored arguments do not fit: {error}")
+    host = _Rehearsal(claim)
+    if host.ahead:
+        if claim.cancellation == Cancellation.REQUESTED:
+            claim.cancellation = None
+        with snapshots.savepoint(), suppress(_Over):
+            run(claim, host)
+    return host.finding
+
+
+class _Over(BaseException):
+    pass
+
+
+class _Rehearsal(Host):
+    def __init__(self, claim: Claim) -> None:
+        self.connections = [connections[alias] for alias in connections]
+        self.finding: Finding | None = None
+        self.ahead = {at: r for at, r in claim.history.items() if r.kind != Kind.PATCHED}
+        self._last = max((record.id for record in self.ahead.values()), default=0)
+        self._claim = claim
+        self._key = ""
+        self._over = False
+        self._open: Address | None = None
+
+    def replayed(self, claim: Claim, address: Address, record: Record) -> None:
+        self._key = address.key
+        self.ahead.pop(address, None)
+        if record.status == Outcome.OPEN:
+            self._open = address
+        elif record.id == self._last:
+            self._check_stored_value(record)
+            self._end()
+
+    def wants_back(self, claim: Claim) -> bool:
+        return False
+
+    def about_to_record(self, address: Address, kind: Kind) -> None:
+        if address == self._open:
+            self._end()
+        self._key = address.key
+        self._end(
+            f"The code makes a new {kind} call here, before {self._next_recorded()}. It would "
+            "happen on the next resume; use ctx.patched() if it must not. Not checked further.",
+            breaks=False,
+        )
+
+    def write(self, write: Write) -> Answer:
+        if isinstance(write, Save) and write.kind is Kind.PATCHED:
+            now = self._claim.claimed_at
+            return Record(0, write.kind, write.status, write.result, None, 0, "", now, None)
+        return Signal.DONE
+
+    def release(self, release: Release) -> None:
+        if isinstance(release, Finish | BackOff) and release.error:
+            error = ErrorInfo.loads(release.error)
+            if error.type == "ReplayMismatch" and (
+                named := re.search(r"key '(.*?)' ", error.message)
+            ):
+                self._key = named[1]
+            self._note(f"{error.type}: {error.message}")
+        elif self.ahead:
+            self._note(f"The body now ends before {self._next_recorded()}.", breaks=False)
+
+    def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
+        self._end(f"The {record.kind} gets other arguments than it was recorded with.")
+
+    def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._end()
+
+    def time_limit(
+        self, limit: timedelta, overdue: Callable[[], Release]
+    ) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def owns(self, error: BaseException) -> bool:
+        return isinstance(error, _Over | KeyboardInterrupt)
+
+    def _check_stored_value(self, record: Record) -> None:
+        """The body is not let past its last record, so this reads it in the body's place."""
+        if record.result and record.kind in (Kind.STEP, Kind.CHILD, Kind.MAP):
+            decode(record.result)
+        elif record.result:
+            read_arrivals(record.result, {})
+
+    def _next_recorded(self) -> str:
+        if not self.ahead:
+            return "its end"
+        address = min(self.ahead, key=lambda at: self.ahead[at].id)
+        return f"the recorded {self.ahead[address].kind} {address.key!r}"
+
+    def _note(self, message: str, *, breaks: bool = True) -> None:
+        if not self._over:
+            self.finding = Finding(self._claim.task_name, self._key, message, breaks)
+
+    def _end(self, message: str = "", *, breaks: bool = True) -> NoReturn:
+        if message:
+            self._note(message, breaks=breaks)
+        self._over = True
+        raise _Over
