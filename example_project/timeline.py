@@ -52,8 +52,18 @@ def _offset(start: datetime, moment: datetime) -> str:
 def _summary(step: Step) -> str:
     value = preview(step.result, max_length=100) if step.result else "None"
     match step.kind, step.status:
-        case Kind.SUBSCRIBE, _:
+        case Kind.SUBSCRIBE | Kind.LISTEN, _:
             return "Started listening"
+        case Kind.NOW, _:
+            return "Read the clock"
+        case Kind.TIMER, _:
+            return "Timer set"
+        case Kind.WAIT | Kind.WAIT_FOR_SOME | Kind.MAP, Outcome.OPEN:
+            return "Waiting"
+        case Kind.WAIT | Kind.WAIT_FOR_SOME | Kind.MAP, Outcome.SUCCEEDED:
+            return "Wait over"
+        case _, Outcome.CANCELLED:
+            return "Cancelled here"
         case Kind.EVENT, _:
             return f"Received {value}"
         case Kind.STEP, Outcome.SUCCEEDED:

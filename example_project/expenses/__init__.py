@@ -1,1 +1,1 @@
-"""Expense approval: a decision, a question and a deadline race each other. See workflows.py."""
+"""Expense approval: questions, reminders, escalation and one payment. See workflows.py."""

@@ -5,12 +5,14 @@ from django import forms
 from durable_tasks import Event
 from example_project.expenses.events import ExpenseDecided, QuestionAsked
 from example_project.expenses.models import Card, Expense
+from example_project.expenses.roles import MANAGERS, Role
 
 if TYPE_CHECKING:
     ExpenseModelForm = forms.ModelForm[Expense]
 else:
     ExpenseModelForm = forms.ModelForm
 
+ASK = "ask"
 DEADLINES = [
     ("00:00:15", "15 seconds"),
     ("00:05:00", "5 minutes"),
@@ -29,7 +31,7 @@ class ExpenseForm(ExpenseModelForm):
             "answer_within": "Time allowed for an answer",
             "note": "Note for the approver (optional)",
         }
-        help_texts = {"answer_within": "Choose 15 seconds to watch it expire."}
+        help_texts = {"answer_within": "Choose 15 seconds to watch it go to the managers."}
         widgets = {
             "description": forms.TextInput({"placeholder": "e.g. Train to the conference"}),
             "amount": forms.NumberInput({"placeholder": "e.g. 84.50"}),
@@ -39,18 +41,34 @@ class ExpenseForm(ExpenseModelForm):
 
 
 class AnswerForm(forms.Form):
-    answer = forms.ChoiceField(choices=Card.Answer.choices)
+    # One visitor plays every role here. A real site takes the role from `request.user`.
+    role = forms.TypedChoiceField(
+        choices=Role.choices, coerce=Role, required=False, empty_value=Role.APPROVER
+    )
+    answer = forms.ChoiceField(choices=[*Card.Answer.choices, (ASK, "Ask a question")])
     comment = forms.CharField(required=False, max_length=1000)
 
     def clean(self) -> dict[str, Any]:
         data = self.cleaned_data
-        if data.get("answer") == Card.Answer.ASK and data.get("comment") == "":
+        if data.get("answer") == ASK and data.get("role") in MANAGERS:
+            self.add_error("answer", "A manager can only approve or reject.")
+        elif data.get("answer") == ASK and data.get("comment") == "":
             self.add_error("comment", "Type your question first.")
         return data
 
     def event(self, expense_id: int) -> Event:
-        answer, comment = self.cleaned_data["answer"], self.cleaned_data["comment"]
-        if answer == Card.Answer.ASK:
-            return QuestionAsked(expense_id=expense_id, text=comment)
-        approved = answer == Card.Answer.APPROVE
-        return ExpenseDecided(expense_id=expense_id, approved=approved, comment=comment)
+        data = self.cleaned_data
+        if data["answer"] == ASK:
+            return QuestionAsked(expense_id=expense_id, text=data["comment"])
+        return ExpenseDecided(
+            expense_id=expense_id,
+            approved=data["answer"] == Card.Answer.APPROVE,
+            comment=data["comment"],
+            role=data["role"],
+        )
+
+
+class ReplyForm(forms.Form):
+    text = forms.CharField(
+        label="Your reply, as the submitter", max_length=1000, widget=forms.Textarea({"rows": 2})
+    )

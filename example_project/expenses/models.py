@@ -3,8 +3,11 @@ from decimal import Decimal
 
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
+from django.db.models import Q
 from django.db.models.functions import Now
 from django.urls import reverse
+
+from example_project.expenses.roles import MANAGERS, Role
 
 
 class Expense(models.Model):
@@ -16,6 +19,7 @@ class Expense(models.Model):
         PAID = "paid"
         REJECTED = "rejected"
         RETURNED = "returned", "Question asked"
+        ESCALATED = "escalated"
         EXPIRED = "expired"
 
     description = models.CharField(max_length=120)
@@ -40,29 +44,61 @@ class Expense(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("expenses:detail", args=[self.pk])
 
+    @property
+    def with_approver(self) -> bool:
+        return self.status in WITH_APPROVER
+
+
+WITH_APPROVER = (Expense.Status.WAITING, Expense.Status.RETURNED)
+
 
 class CardQuerySet(models.QuerySet["Card"]):
     def open(self) -> "CardQuerySet":
-        return self.filter(answer="", expires_at__gt=Now(), expense__status=Expense.Status.WAITING)
+        approvers_turn = Q(role=Role.APPROVER, expense__status__in=WITH_APPROVER)
+        managers_turn = Q(role__in=MANAGERS, expense__status=Expense.Status.ESCALATED)
+        # The database's clock, because that is the one that judges the race.
+        return self.filter(approvers_turn | managers_turn, answer="", expires_at__gt=Now())
 
 
 class Card(models.Model):
-    """The request put to the approver. It stands in for a chat message or an email."""
+    """The request put to the approver or a manager. It stands in for a chat message."""
 
     class Answer(models.TextChoices):
         APPROVE = "approve", "Approved"
         REJECT = "reject", "Rejected"
-        ASK = "ask", "Asked a question"
 
-    expense = models.OneToOneField(Expense, on_delete=models.CASCADE)
+    expense = models.ForeignKey(Expense, on_delete=models.CASCADE, related_name="cards")
+    role = models.CharField(max_length=20, choices=Role, default=Role.APPROVER)
     expires_at = models.DateTimeField()
     # What was clicked. Whether it counted is up to the race, and shows in the expense's status.
     answer = models.CharField(max_length=10, choices=Answer, blank=True)
 
     objects = CardQuerySet.as_manager()
 
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["expense", "role"], name="one_card_a_role")]
+
     def __str__(self) -> str:
         return f"Card for expense {self.expense_id}"
+
+
+class Message(models.Model):
+    """One entry in the thread under an expense."""
+
+    class Kind(models.TextChoices):
+        QUESTION = "question", "The approver asked"
+        REPLY = "reply", "The submitter replied"
+        REMINDER = "reminder", "Reminder to the approver"
+
+    expense = models.ForeignKey(Expense, on_delete=models.CASCADE, related_name="messages")
+    kind = models.CharField(max_length=10, choices=Kind)
+    text = models.TextField()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.text
 
 
 class BankTransfer(models.Model):

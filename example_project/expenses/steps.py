@@ -1,27 +1,46 @@
 """The side effects of an approval.
 
-A worker can die after a step has acted and before its result is stored. The step then runs
-again, so each of these is written to be harmless the second time.
+A worker can die after a step has acted and before its result is stored, and the step then runs
+again. So the workflow runs those that add rows as atomic steps, the payment carries an
+idempotency key, and the rest only set fields, which is harmless twice.
 """
 
 from datetime import datetime
 
-from django.db.models.functions import Now
-
 from durable_tasks import current_step
 from example_project.expenses import bank
-from example_project.expenses.models import Card, Expense
+from example_project.expenses.models import Card, Expense, Message
+from example_project.expenses.roles import MANAGERS
 
 
-def post_card(expense_id: int) -> datetime:
+def post_card(expense_id: int, now: datetime) -> datetime:
     """Show the card to the approver, and return when it expires."""
     expense = Expense.objects.get(pk=expense_id)
-    # The database's clock, because that is the one that judges the race.
-    Card.objects.get_or_create(
-        expense=expense, defaults={"expires_at": Now() + expense.answer_within}
-    )
+    card = Card.objects.create(expense=expense, expires_at=now + expense.answer_within)
     _update(expense_id, status=Expense.Status.WAITING)
-    return Card.objects.get(expense=expense).expires_at
+    return card.expires_at
+
+
+def forward_question(expense_id: int, text: str) -> None:
+    Message.objects.create(expense_id=expense_id, kind=Message.Kind.QUESTION, text=text)
+    _update(expense_id, status=Expense.Status.RETURNED)
+
+
+def forward_reply(expense_id: int, text: str) -> None:
+    Message.objects.create(expense_id=expense_id, kind=Message.Kind.REPLY, text=text)
+    _update(expense_id, status=Expense.Status.WAITING)
+
+
+def remind(expense_id: int) -> None:
+    text = "This expense is still waiting for a decision."
+    Message.objects.create(expense_id=expense_id, kind=Message.Kind.REMINDER, text=text)
+
+
+def escalate(expense_id: int, expires_at: datetime) -> None:
+    Card.objects.bulk_create(
+        Card(expense_id=expense_id, role=role, expires_at=expires_at) for role in MANAGERS
+    )
+    _update(expense_id, status=Expense.Status.ESCALATED)
 
 
 def pay(expense_id: int) -> str:
@@ -36,10 +55,6 @@ def mark_paid(expense_id: int, reference: str) -> None:
 
 def reject(expense_id: int, comment: str) -> None:
     _update(expense_id, status=Expense.Status.REJECTED, feedback=comment)
-
-
-def return_to_submitter(expense_id: int, question: str) -> None:
-    _update(expense_id, status=Expense.Status.RETURNED, feedback=question)
 
 
 def expire(expense_id: int) -> None:

@@ -7,5 +7,6 @@ urlpatterns = [
     path("", views.index, name="index"),
     path("<int:pk>/", views.detail, name="detail"),
     path("<int:pk>/answer/", views.answer, name="answer"),
+    path("<int:pk>/reply/", views.reply, name="reply"),
     path("<int:pk>/resubmit/", views.resubmit, name="resubmit"),
 ]

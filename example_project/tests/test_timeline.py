@@ -8,20 +8,20 @@ from example_project.expenses.workflows import request_approval
 from example_project.timeline import timeline_of
 
 
-def test_timeline_tells_the_story_in_order(run_worker):
+def test_timeline_tells_the_story_in_order(durable):
     expense = Expense.objects.create(description="Taxi", amount=20, answer_within=timedelta(days=1))
     handle = request_approval.start(expense.pk)
-    run_worker()
+    durable.drain()
     assert timeline_of(handle.id).entries[-1].summary.startswith("Race open")
 
     emit(QuestionAsked(expense_id=expense.pk, text="Where to?"))
-    run_worker()
+    durable.drain()
 
     entries = timeline_of(handle.id).entries
-    keys = ["decision", "reply", "post-card", "reply", "answer", "return-to-submitter"]
-    assert [entry.key for entry in entries] == keys
-    assert "Where to?" in entries[3].summary
-    assert entries[4].summary == "Race won by reply"
+    keys = ["question", "answer", "forward-question", "answer"]
+    assert [entry.key for entry in entries[-4:]] == keys
+    assert "Where to?" in entries[-4].summary
+    assert entries[-3].summary == "Race won by question"
 
 
 def test_page_outlives_its_execution(admin_client):

@@ -1,4 +1,4 @@
-"""Three expenses, each sent through the site's own views and won by a different branch."""
+"""Three expenses, each sent through the site's own views with races won by different branches."""
 
 from django.contrib.auth import get_user_model
 from django.test import Client
@@ -7,7 +7,9 @@ from django.urls import reverse
 from durable_tasks import Status, get_execution
 from durable_tasks.models import Subscription
 from durable_tasks.states import ENDED
+from example_project.expenses.forms import ASK
 from example_project.expenses.models import BankTransfer, Card, Expense
+from example_project.expenses.roles import MANAGERS, Role
 from example_project.timeline import timeline_of
 from scripts.demo.stage import LEASE_SECONDS, Stage
 
@@ -33,30 +35,41 @@ def decision_wins(stage: Stage, browser: Client) -> None:
     stage.start_worker()
     stage.say(f"It takes over once the dead one has been silent for {LEASE_SECONDS}s.")
 
-    finish(stage, expense, winner="decision", status=Expense.Status.PAID)
+    finish(stage, expense, winners=["decision"], status=Expense.Status.PAID)
     stage.check("requests to the bank", sum(t.requests for t in BankTransfer.objects.all()), 2)
     stage.check("transfers made", BankTransfer.objects.count(), 1)
 
 
 def reply_wins(stage: Stage, browser: Client) -> None:
-    stage.announce("2. A reply wins")
-    question = "Is there a receipt?"
+    stage.announce("2. A question and its reply win, and the approval keeps waiting")
+    question, reply = "Is there a receipt?", "No, it was lost."
     expense = submit(stage, browser, "Team lunch", "132.00", seconds=3600)
     stage.say(f"The approver asks: {question}")
-    answer(browser, expense, Card.Answer.ASK, question)
+    answer(browser, expense, ASK, question)
+    stage.wait_for("the question", expense.messages.exists)
+    stage.say(f"The submitter replies: {reply}")
+    browser.post(reverse("expenses:reply", args=[expense.pk]), {"text": reply})
+    stage.wait_for("the reply", lambda: expense.messages.count() == 2)
+    stage.say("The approver rejects.")
+    answer(browser, expense, Card.Answer.REJECT)
 
-    finish(stage, expense, winner="reply", status=Expense.Status.RETURNED)
-    stage.check("the submitter reads", expense.feedback, question)
+    winners = ["question", "reply", "decision"]
+    finish(stage, expense, winners=winners, status=Expense.Status.REJECTED)
+    stage.check("the thread", [entry.text for entry in expense.messages.all()], [question, reply])
 
 
 def timeout_wins(stage: Stage, browser: Client) -> None:
-    stage.announce("3. The timeout wins")
+    stage.announce("3. The timeout wins, and two of three managers decide")
     expense = submit(stage, browser, "Standing desk", "420.00", seconds=2)
     stage.say("Nobody answers within its 2 seconds.")
-
-    finish(stage, expense, winner="timeout", status=Expense.Status.EXPIRED)
+    stage.wait_for("the escalation", expense.cards.filter(role__in=MANAGERS).exists)
     page = answer(browser, expense, Card.Answer.APPROVE)
-    stage.check("a late approval is refused", "the card had expired" in page, True)
+    stage.check("the approver's late click is refused", "the card had expired" in page, True)
+    for role in MANAGERS[:2]:
+        stage.say(f"The {role.label.lower()} approves.")
+        answer(browser, expense, Card.Answer.APPROVE, role=role)
+
+    finish(stage, expense, winners=["the timeout"], status=Expense.Status.PAID)
 
 
 def submit(stage: Stage, browser: Client, description: str, amount: str, seconds: int) -> Expense:
@@ -69,13 +82,16 @@ def submit(stage: Stage, browser: Client, description: str, amount: str, seconds
     return expense
 
 
-def answer(browser: Client, expense: Expense, choice: str, comment: str = "") -> str:
+def answer(
+    browser: Client, expense: Expense, choice: str, comment: str = "", role: Role = Role.APPROVER
+) -> str:
     """Click a button on the card, and return the page that follows."""
     url = reverse("expenses:answer", args=[expense.pk])
-    return browser.post(url, {"answer": choice, "comment": comment}, follow=True).content.decode()
+    form = {"answer": choice, "comment": comment, "role": role}
+    return browser.post(url, form, follow=True).content.decode()
 
 
-def finish(stage: Stage, expense: Expense, *, winner: str, status: str) -> None:
+def finish(stage: Stage, expense: Expense, *, winners: list[str], status: str) -> None:
     assert expense.execution_id
     handle = get_execution(expense.execution_id)
     stage.wait_for("the end of the workflow", lambda: handle.status() in ENDED)
@@ -88,6 +104,7 @@ def finish(stage: Stage, expense: Expense, *, winner: str, status: str) -> None:
 
     expense.refresh_from_db()
     stage.check("execution", handle.status(), Status.SUCCEEDED)
-    stage.check("winner", handle.result(), winner)
+    races = [entry.summary for entry in timeline.entries if entry.key == "answer"]
+    stage.check("winners", [race.removeprefix("Race won by ") for race in races], winners)
     stage.check("expense", expense.status, status)
     stage.check("subscriptions left", Subscription.objects.count(), 0)

@@ -5,26 +5,36 @@ from example_project.expenses.models import Expense
 
 
 @pytest.fixture
-def submit(transactional_db, admin_client):
+def submit(admin_client):
     def post(**changes):
-        form = {"description": "Train ticket", "amount": "84.50", "answer_within": "3600"}
+        form = {"description": "Train ticket", "amount": "84.50", "answer_within": "86400"}
         return admin_client.post(reverse("expenses:index"), form | changes, follow=True)
 
     return post
 
 
 @pytest.fixture
-def click(transactional_db, admin_client):
-    def post(expense, answer, comment=""):
+def click(admin_client):
+    def post(expense, answer, comment="", role=""):
         url = reverse("expenses:answer", args=[expense.pk])
-        return admin_client.post(url, {"answer": answer, "comment": comment}, follow=True)
+        form = {"answer": answer, "comment": comment, "role": role}
+        return admin_client.post(url, form, follow=True)
 
     return post
 
 
 @pytest.fixture
-def expense(submit, run_worker):
+def reply(admin_client):
+    def post(expense, text):
+        url = reverse("expenses:reply", args=[expense.pk])
+        return admin_client.post(url, {"text": text}, follow=True)
+
+    return post
+
+
+@pytest.fixture
+def expense(submit, durable):
     """An expense whose card is posted and whose workflow waits."""
     submit()
-    run_worker()
+    durable.drain(replay_each_step=True)
     return Expense.objects.get()

@@ -62,7 +62,7 @@ def test_click_after_the_deadline_is_refused_before_any_worker_has_noticed(expen
 
 def test_click_that_lost_to_the_deadline_is_owned_up_to(expense, click, admin_client):
     click(expense, "approve")
-    Expense.objects.update(status=Expense.Status.EXPIRED)
+    Expense.objects.update(status=Expense.Status.ESCALATED)
     assertContains(admin_client.get(expense.get_absolute_url()), "came just too late")
 
 
@@ -76,15 +76,44 @@ def test_bad_answer_leaves_the_card_open(expense, click, answer, error):
     assert not EmittedEvent.objects.exists()
 
 
-def test_returned_expense_can_be_submitted_again_with_the_question_in_sight(
-    expense, click, run_worker, admin_client
+def test_question_shows_beside_the_open_card_with_a_way_to_reply(
+    expense, click, durable, admin_client
 ):
     click(expense, "ask", "Which <b>train</b>?")
-    run_worker()
+    durable.drain()
+
+    response = admin_client.get(expense.get_absolute_url())
+
+    assertContains(response, "Which &lt;b&gt;train&lt;/b&gt;?")
+    assertContains(response, "Send reply")
+    assertContains(response, APPROVE_BUTTON)
+
+
+def test_reply_after_the_decision_is_refused(expense, click, reply):
+    click(expense, "reject")
+    assertContains(reply(expense, "But wait"), "Your reply was not sent")
+    assert EmittedEvent.objects.count() == 1
+
+
+def test_managers_vote_only_while_it_is_their_turn(expense, click, durable):
+    assertContains(click(expense, "approve", role="team"), "has not been posted yet")
+    durable.advance("25h")
+    assertContains(click(expense, "approve"), "the card had expired")
+    assertContains(click(expense, "ask", "Why?", role="team"), "can only approve or reject")
+
+    click(expense, "approve", role="team")
+    click(expense, "approve", role="finance")
+    durable.drain()
+    assertContains(click(expense, "reject", role="operations"), "the vote was over")
+
+
+def test_rejected_expense_can_be_submitted_again(expense, click, durable, admin_client):
+    click(expense, "reject", "No receipt")
+    durable.drain()
 
     response = admin_client.get(reverse("expenses:resubmit", args=[expense.pk]))
 
-    assertContains(response, "Which &lt;b&gt;train&lt;/b&gt;?")
+    assertContains(response, "No receipt")
     assertContains(response, 'value="Train ticket"')
 
 
