@@ -32,6 +32,9 @@ DURABLE_TASKS = {"LEASE": env.str("DURABLE_TASKS_LEASE", default="15s")}
 # How long the pretend bank takes to answer. Raise it to have time to kill a worker mid-payment.
 BANK_DELAY_SECONDS = env.float("BANK_DELAY_SECONDS", default=0.0)
 
+# What the pretend payment provider signs its webhooks with.
+PAYMENT_WEBHOOK_SECRET = env.str("PAYMENT_WEBHOOK_SECRET", default=secrets.token_hex(32))
+
 INSTALLED_APPS = [
     "django.contrib.admin",
     "django.contrib.auth",
@@ -41,6 +44,8 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "durable_tasks",
     "example_project.expenses",
+    "example_project.orders",
+    "example_project.imports",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

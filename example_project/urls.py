@@ -6,6 +6,8 @@ from django.views.generic import RedirectView
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="expenses:index"), name="home"),
     path("expenses/", include("example_project.expenses.urls")),
+    path("orders/", include("example_project.orders.urls")),
+    path("imports/", include("example_project.imports.urls")),
     path("login/", LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),

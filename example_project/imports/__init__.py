@@ -1,0 +1,1 @@
+"""A bulk import: a CSV of delivered stock, booked by many children. See workflows.py."""
