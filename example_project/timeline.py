@@ -30,8 +30,14 @@ def timeline_of(execution_id: UUID | None) -> Timeline | None:
     if execution is None:
         return None
     steps = sorted(execution.steps.order_by("pk"), key=_moment)
+    maps = {step.key for step in steps if step.kind == Kind.MAP}
     entries = [
-        Entry(_offset(execution.created_at, _moment(step)), step.key, step.status, _summary(step))
+        Entry(
+            _offset(execution.created_at, _moment(step)),
+            step.key,
+            step.status,
+            _summary(step, maps),
+        )
         for step in steps
     ]
     return Timeline(execution, entries)
@@ -49,18 +55,22 @@ def _offset(start: datetime, moment: datetime) -> str:
     return f"+{seconds:.2f}s"
 
 
-def _summary(step: Step) -> str:
+def _summary(step: Step, maps: set[str]) -> str:
     value = preview(step.result, max_length=100) if step.result else "None"
     match step.kind, step.status:
         case Kind.SUBSCRIBE | Kind.LISTEN, _:
             return "Started listening"
+        case Kind.MAP, Outcome.SUCCEEDED:
+            return "Fanned out to children"
+        case Kind.EVENT, _ if step.key in maps:
+            return "Every child has ended"
         case Kind.NOW, _:
             return "Read the clock"
         case Kind.TIMER, _:
             return "Timer set"
-        case Kind.WAIT | Kind.WAIT_FOR_SOME | Kind.MAP, Outcome.OPEN:
+        case Kind.WAIT | Kind.WAIT_FOR_SOME, Outcome.OPEN:
             return "Waiting"
-        case Kind.WAIT | Kind.WAIT_FOR_SOME | Kind.MAP, Outcome.SUCCEEDED:
+        case Kind.WAIT | Kind.WAIT_FOR_SOME, Outcome.SUCCEEDED:
             return "Wait over"
         case _, Outcome.CANCELLED:
             return "Cancelled here"

@@ -73,7 +73,7 @@ def _records(lines: list[str], skip: int, delimiter: str) -> Iterator[tuple[int,
     line = skip + 1
     try:
         for record in reader:
-            cells = [cell.strip() for cell in record]
+            cells = [cell.replace("\N{NO-BREAK SPACE}", " ").strip() for cell in record]
             if any(cells):
                 yield line, cells
             line = skip + reader.line_num + 1

@@ -7,7 +7,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from durable_tasks import emit, get_execution
+from durable_tasks import Status, emit, get_execution
+from durable_tasks.models import Execution
 from example_project.orders import provider, webhooks
 from example_project.orders.events import OrderShipped
 from example_project.orders.forms import OrderForm
@@ -67,13 +68,14 @@ def ship(request: HttpRequest, pk: int) -> HttpResponse:
 @transaction.atomic
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     order = get_object_or_404(Order, pk=pk)
-    # Not while it is only placed: an execution that has never run is cancelled without running
-    # its body, so an early payment would not be refunded.
-    if _claim(order, Order.Request.CANCEL, Order.Status.RESERVED, Order.Status.PAID):
-        assert order.execution_id
+    assert order.execution_id
+    executions = Execution.objects.filter(pk=order.execution_id)
+    # An execution that has never run, or has failed, is cancelled without running its body, so
+    # nothing would be refunded.
+    if order.status == Order.Status.PLACED or executions.filter(status=Status.FAILED).exists():
+        messages.error(request, "This order cannot be cancelled just now. Try again later.")
+    elif _claim(order, Order.Request.CANCEL, Order.Status.RESERVED, Order.Status.PAID):
         get_execution(order.execution_id).cancel("The customer cancelled.")
-    elif order.status == Order.Status.PLACED:
-        messages.error(request, "This order is still being set up. Try again in a moment.")
     else:
         messages.error(request, "This order has already been shipped or closed.")
     return redirect(order)

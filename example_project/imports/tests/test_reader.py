@@ -10,6 +10,7 @@ PLAIN = 'sku,name,quantity\n007,"Nut, 8 µm",250\nB-1,Bolt,3\n'
     "data",
     [
         PLAIN.encode(),
+        PLAIN.replace(" ", "\xa0").encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace("\n", "\r").encode(),
         "sep=;\nsku;name;quantity\n007;Nut, 8 µm;250,00\n;;\n\nB-1;Bolt;3;".encode(),

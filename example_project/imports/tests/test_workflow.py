@@ -7,6 +7,7 @@ from durable_tasks import PermanentError, get_execution
 from durable_tasks.models import Execution
 from example_project.imports import steps, views
 from example_project.imports.models import Import, Item
+from example_project.timeline import timeline_of
 
 
 @pytest.fixture
@@ -35,6 +36,7 @@ def test_every_row_is_booked_once_despite_a_crash(source, durable):
     durable.advance("1m", replay_each_step=True)
 
     assert get_execution(source.execution_id).result() == 12
+    assert "Every child has ended" in [e.summary for e in timeline_of(source.execution_id).entries]
     assert stock() == {"NUT": 6, "BOLT": 60}
 
 

@@ -1,7 +1,7 @@
 import pytest
 from pytest_django.asserts import assertContains
 
-from durable_tasks import Status, get_execution
+from durable_tasks import PermanentError, Status, get_execution
 from example_project.orders.models import Checkout, Order
 
 
@@ -86,9 +86,17 @@ def test_the_first_of_ship_and_cancel_counts(place, click, durable, clicks, expe
     assert state(order) == expected
 
 
+def test_cancel_is_refused_while_the_workflow_has_failed(place, click, durable):
+    durable.stub_step("mark-paid", side_effect=PermanentError)
+    order = place(pay_now="")
+    durable.drain()
+
+    assertContains(click(order, "cancel"), "cannot be cancelled just now")
+
+
 def test_cancel_is_refused_until_the_workflow_could_refund(place, click, durable):
     order = place(pay_now="")
-    assertContains(click(order, "cancel"), "still being set up")
+    assertContains(click(order, "cancel"), "cannot be cancelled just now")
     durable.drain()
 
     assert state(order) == ("paid", False, 3)
