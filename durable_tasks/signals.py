@@ -25,6 +25,9 @@ execution_finished = Signal()  # status, error
 step_finished = Signal()  # key, status, attempt, error, duration
 race_settled = Signal()  # key, winner
 
+# For tracing: a sleep or wait of any kind is over. Brings key, kind, began and winners.
+_wait_ended = Signal()
+
 
 @dataclass(frozen=True, slots=True)
 class ExecutionInfo:

@@ -19,6 +19,13 @@ def started(claim: Claim) -> None:
         _send(signals.execution_started, claim)
 
 
+def wait_ended(claim: Claim, key: str, record: Record) -> None:
+    if signals._wait_ended.receivers:
+        winners = [arrival["branch"] for arrival in stored_arrivals(record.result)]
+        facts = {"key": key, "kind": record.kind, "began": record.created_at, "winners": winners}
+        _send(signals._wait_ended, claim, **facts)
+
+
 def has_listeners(release: writes.Release) -> bool:
     """Whether the run should wait for this commit, in order to announce it."""
     signal = (

@@ -9,6 +9,7 @@ from durable_tasks.events.base import Event, decode_event, event_class
 from durable_tasks.events.filters import EventFilter, as_filter
 from durable_tasks.exceptions import ReplayMismatch, SubscriptionClosed, UsageError, WaitTimeout
 from durable_tasks.parsing import show
+from durable_tasks.replay import announcements
 from durable_tasks.replay.journal import Journal
 from durable_tasks.replay.outcomes import read_ends
 from durable_tasks.states import Kind, Outcome
@@ -68,6 +69,9 @@ def wait(
                 )
         register = Register(journal.claim, address, kind, branches, needed, timeout)
         record = journal.submit(register, address, kind)
+        announcements.wait_ended(journal.claim, address.key, record)
+    elif record.id == journal.claim.just_settled:
+        announcements.wait_ended(journal.claim, address.key, record)
     if record.status == Outcome.FAILED:
         closed = SubscriptionClosed(record.error or address.key)
         closed._record_id = record.id

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from durable_tasks.client import middleware
 from durable_tasks.replay.run import run
 from durable_tasks.storage.claims import SUSPECT_AFTER
 from durable_tasks.storage.rows import Claim
@@ -42,6 +43,8 @@ class Pool:
         self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
+        # Now, so that one which reports on the worker does so before its first run.
+        middleware.installed()
         for _ in range(self._size):
             self._add_thread()
 

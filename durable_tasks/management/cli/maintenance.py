@@ -1,0 +1,104 @@
+"""`prune`, `check-replay` and `refresh-races`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+from uuid import UUID
+
+from django.core.management.base import CommandError
+
+from durable_tasks import conf
+from durable_tasks.client import registry
+from durable_tasks.insight.words import counted
+from durable_tasks.management.cli.options import Options, add_command
+from durable_tasks.management.cli.terminal import Terminal
+from durable_tasks.replay.rehearsal import Finding, rehearse
+from durable_tasks.storage import refreshes, retention, snapshots
+from durable_tasks.values.durations import to_timedelta
+
+_EXAMPLES = 3
+
+
+def add_commands(commands: Any) -> None:
+    prune = add_command(commands, "prune", _prune)
+    prune.add_argument("--older-than", metavar="DURATION", help="In place of RETENTION.")
+    prune.add_argument("--events-older-than", metavar="DURATION", help="For EVENT_RETENTION.")
+    prune.add_argument("--dry-run", action="store_true", help="Count, and remove nothing.")
+
+    add_command(commands, "check-replay", _check_replay, reads=True)
+
+    refresh = add_command(commands, "refresh-races", _refresh_races)
+    refresh.add_argument("tasks", nargs="+", metavar="TASK")
+
+
+def _prune(terminal: Terminal, options: Options) -> None:
+    """Remove old executions and events that nothing needs."""
+    executions, events = conf.get().retention, conf.get().event_retention
+    if options["older_than"] is not None:
+        executions = to_timedelta(options["older_than"], "--older-than")
+    if options["events_older_than"] is not None:
+        events = to_timedelta(options["events_older_than"], "--events-older-than")
+    dry_run = options["dry_run"]
+    if executions is None:
+        terminal.line("Executions are kept, since RETENTION is not set. Give --older-than.")
+    else:
+        batches = retention.prune_executions(executions, registry.longest_rate(), dry_run=dry_run)
+        _follow(terminal, batches, "execution", dry_run=dry_run)
+    if events is None:
+        terminal.line("Events are kept, since EVENT_RETENTION is None. Give --events-older-than.")
+    else:
+        _follow(terminal, retention.prune_events(events, dry_run=dry_run), "event", dry_run=dry_run)
+
+
+def _follow(
+    terminal: Terminal, batches: Iterator[retention.Batch], noun: str, *, dry_run: bool
+) -> None:
+    examined = removed = 0
+    for batch in batches:
+        examined, removed = examined + batch.examined, removed + batch.removed
+        terminal.progress(f"Examined {counted(examined, f'old {noun}')}")
+    terminal.progress(f"Examined {counted(examined, f'old {noun}')}", done=True)
+    terminal.line(f"{'Would remove' if dry_run else 'Removed'} {counted(removed, noun)}.")
+
+
+def _check_replay(terminal: Terminal, options: Options) -> None:
+    """Replay every live execution against this code, writing nothing. Fails if any would break."""
+    total, checked = snapshots.count_live(), 0
+    groups: dict[tuple[bool, str, str], list[UUID]] = defaultdict(list)
+    first: dict[tuple[bool, str, str], Finding] = {}
+    for checked, (execution_id, finding) in enumerate(rehearse(), 1):
+        terminal.progress(f"Replayed {checked:,} of {max(total, checked):,}")
+        if finding:
+            group = (not finding.breaks, finding.task_name, finding.key)
+            groups[group].append(execution_id)
+            first.setdefault(group, finding)
+    terminal.progress(f"Replayed {counted(checked, 'live execution')}", done=True)
+
+    found: list[dict[str, Any]] = [
+        first[group]._asdict() | {"count": len(ids), "examples": ids[:_EXAMPLES]}
+        for group, ids in sorted(groups.items())
+    ]
+    broken = sum(each["count"] for each in found if each["breaks"])
+    if options["as_json"]:
+        terminal.json({"checked": checked, "broken": broken, "findings": found})
+    else:
+        for each in found:
+            _print_finding(terminal, each)
+    if broken:
+        raise CommandError(f"{counted(broken, 'execution')} of {checked:,} would break.")
+    if not options["as_json"]:
+        terminal.line("No live execution would break.")
+
+
+def _print_finding(terminal: Terminal, found: dict[str, Any]) -> None:
+    place = f" at {found['key']!r}" if found["key"] else ""
+    verdict = "BREAKS" if found["breaks"] else "Note"
+    terminal.line(f"{verdict}: {found['task_name']}{place}, {counted(found['count'], 'execution')}")
+    terminal.line(f"    {found['message']}")
+    terminal.line(f"    For example: {', '.join(map(str, found['examples']))}")
+
+
+def _refresh_races(terminal: Terminal, options: Options) -> None:
+    """Have the workers replay these tasks' open races, to take up branches that have changed."""
+    refreshes.request([registry.get(name).name for name in options["tasks"]])
+    terminal.line("The workers will begin within a minute.")

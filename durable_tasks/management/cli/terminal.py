@@ -1,0 +1,68 @@
+"""Printing stored text, which must never be able to steer the terminal."""
+
+import json
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.management.base import OutputWrapper
+from django.utils import timezone
+
+from durable_tasks.insight.stored import Phrase
+
+
+def as_text(text: str) -> str:
+    """The text with control characters, line breaks among them, spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def when(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    local = timezone.localtime(moment) if timezone.is_aware(moment) else moment
+    return local.strftime("%Y-%m-%d %H:%M:%S %Z").strip()
+
+
+def in_words(phrase: Phrase | None) -> str:
+    parts = [] if phrase is None else [*phrase[:3], when(phrase.time)]
+    return " ".join(filter(None, parts))
+
+
+class Terminal:
+    def __init__(self, out: OutputWrapper, errors: OutputWrapper) -> None:
+        self._out = out
+        self._errors = errors
+        self._progress_at = time.monotonic()
+
+    def line(self, text: str = "") -> None:
+        self._out.write(as_text(text))
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+        cells = [[as_text(str(cell)) for cell in row] for row in [header, *rows]]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        for row in cells:
+            self.line("  ".join(map(str.ljust, row, widths)).rstrip())
+
+    def json(self, value: Any) -> None:
+        self._out.write(json.dumps(value, indent=2, default=_plain))
+
+    def warn(self, text: str) -> None:
+        self._errors.write(as_text(text), style_func=str)
+
+    def progress(self, text: str, *, done: bool = False) -> None:
+        """On standard error: in place on a terminal, and every few seconds in a log."""
+        live = self._errors.isatty()
+        if done or time.monotonic() - self._progress_at > (0.1 if live else 5):
+            self._progress_at = time.monotonic()
+            ending = "\n" if done or not live else ""
+            self._errors.write(f"\r{text}" if live else text, style_func=str, ending=ending)
+            self._errors.flush()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.total_seconds() if isinstance(value, timedelta) else str(value)

@@ -1,0 +1,123 @@
+from decimal import Decimal
+from io import BytesIO
+from uuid import UUID, uuid4
+
+import pytest
+from django.core.management import CommandError
+
+from durable_tasks import Event, PermanentError, Status, get_execution, task
+from durable_tasks.models import EmittedEvent, Execution
+
+
+class Signed(Event, name="cli.signed"):
+    number: int
+    by: str = ""
+
+
+@task(name="cli.invoice")
+def invoice(ctx, customer: UUID, amount: Decimal, note="none"):
+    return customer, amount, note
+
+
+@task(name="cli.await_signature")
+def await_signature(ctx):
+    return ctx.wait_for_event("signature", Signed).by
+
+
+CUSTOMER = uuid4()
+
+
+@pytest.mark.parametrize(
+    "given", [f'["{CUSTOMER}", "1.50"]', f'{{"amount": "1.50", "customer": "{CUSTOMER}"}}']
+)
+def test_start_gives_arguments_the_types_of_their_annotations(cli, durable, given):
+    handle = get_execution(cli("start", "cli.invoice", given, "--tag", "order=42", "--queue", "q"))
+    durable.drain()
+
+    assert repr(handle.result()) == repr((CUSTOMER, Decimal("1.50"), "none"))
+    assert Execution.objects.tagged(order=42).get().queue == "q"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("source", ["file", "stdin"])
+def test_json_is_read_as_people_save_it(cli, durable, tmp_path, encoding, source):
+    handle = await_signature.start()
+    durable.drain()
+    data = '{\r\n  "number": "7",\r\n  "by": "Zürich office"\r\n}\r\n'.encode(encoding)
+    (tmp_path / "event.json").write_bytes(data)
+    if source == "file":
+        cli("emit", "cli.signed", "--file", tmp_path / "event.json")
+    else:
+        cli("emit", "cli.signed", "-", stdin=BytesIO(data))
+    durable.drain()
+
+    assert handle.result() == "Zürich office"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["start", "cli.invoce"], "Did you mean 'cli.invoice'"),
+        (["start", "cli.invoice"], "missing a required argument: 'customer'"),
+        (["start", "cli.invoice", '["x", 1]'], "customer='x' does not fit"),
+        (["start", "cli.await_signature", "--delay", "1 month"], "month"),
+        (["emit", "cli.signed", "{'number': 1}"], "line 1, column 2"),
+        (["emit", "cli.signed", '{"number": 1, "number": 2}'], "'number' twice"),
+        (["emit", "cli.signed", '{"numbr": 1}'], "Did you mean 'number'"),
+        (["emit", "cli.signed", "[1]"], "cli.signed|Signed"),
+        (["emit", "cli.signed", " "], "is empty"),
+        (["emit", "cli.signed", "--file", "missing.json"], "Cannot read 'missing.json'"),
+        (["show", "42"], "not an execution's id"),
+        (["cancel", CUSTOMER], "No execution has the id"),
+    ],
+)
+def test_bad_input_names_its_cause_and_stores_nothing(cli, arguments, words):
+    with pytest.raises(CommandError, match=words):
+        cli(*arguments)
+
+    assert not Execution.objects.exists()
+    assert not EmittedEvent.objects.exists()
+
+
+def test_a_file_in_a_legacy_encoding_is_refused_rather_than_misread(cli):
+    with pytest.raises(CommandError, match="Save it as UTF-8"):
+        cli("emit", "cli.signed", "-", stdin=BytesIO('{"by": "Zürich"}'.encode("cp1252")))
+
+
+def test_one_refusal_does_not_keep_the_others_from_being_cancelled(cli, durable):
+    done = invoice.start(CUSTOMER, Decimal(1))
+    durable.drain()
+    pending = await_signature.start()
+
+    with pytest.raises(CommandError, match="cannot be cancelled: succeeded"):
+        cli("cancel", done.id, pending.id, "--reason", "mistake")
+
+    assert pending.status() == Status.CANCELLED
+
+
+def test_retry_lets_a_failed_execution_go_on(cli, durable):
+    problems = [PermanentError("not yet")]
+
+    @task
+    def flaky(ctx):
+        if problems:
+            raise problems.pop()
+
+    handle = flaky.start()
+    durable.drain()
+    cli("retry", handle.id)
+    durable.drain()
+
+    assert handle.status() == Status.SUCCEEDED
+
+
+def test_prune_removes_what_its_dry_run_counted(cli, durable):
+    invoice.start_many([(CUSTOMER, Decimal(1))] * 3)
+    live = await_signature.start()
+    durable.advance("2d")
+
+    assert "RETENTION is not set" in cli("prune")
+    assert "Would remove 3 executions" in cli("prune", "--older-than", "1d", "--dry-run")
+    assert Execution.objects.count() == 4
+    assert "Removed 3 executions" in cli("prune", "--older-than", "1d")
+    assert Execution.objects.get().id == live.id
