@@ -2,9 +2,11 @@
 
 from django.contrib import admin
 
+from durable_tasks.admin.events import EventAdmin
 from durable_tasks.admin.executions import ExecutionAdmin
-from durable_tasks.models import Execution
+from durable_tasks.models import EmittedEvent, Execution
 
-__all__ = ["ExecutionAdmin"]
+__all__ = ["EventAdmin", "ExecutionAdmin"]
 
 admin.site.register(Execution, ExecutionAdmin)
+admin.site.register(EmittedEvent, EventAdmin)

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from django.core.paginator import Paginator
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
-
-M = TypeVar("M", bound=Model)
 
 PAGE_SIZE = 50
 
@@ -28,18 +26,36 @@ class Section:
 
 
 def section(
-    request: HttpRequest, name: str, rows: QuerySet[M], read: Callable[[list[M]], Sequence[Any]]
+    request: HttpRequest,
+    name: str,
+    rows: QuerySet[Any] | Sequence[Any],
+    read: Callable[[list[Any]], Sequence[Any]],
+    *,
+    open_at_end: bool = False,
 ) -> Section:
     """The page of `rows` that the parameter `name` asks for, or the nearest, through `read`."""
-    paginator = Paginator(rows, PAGE_SIZE)
-    page = paginator.get_page(request.GET.get(name))
+    # Where the last page is the one that people see, it should not hold a lone row.
+    paginator = Paginator(rows, PAGE_SIZE, orphans=PAGE_SIZE // 5 if open_at_end else 0)
+    page = paginator.get_page(request.GET.get(name, paginator.num_pages if open_at_end else 1))
 
     def link(number: int | str) -> Link:
         if number == page.number or not isinstance(number, int):
             return Link(str(number), "", number == page.number)
-        query = request.GET.copy()
-        query[name] = str(number)
-        return Link(str(number), f"?{query.urlencode()}#{name}", is_current=False)
+        return Link(str(number), f"{changed(request, **{name: number})}#{name}", is_current=False)
 
     numbers = paginator.get_elided_page_range(page.number) if page.has_other_pages() else ()
     return Section(read(list(page)), paginator.count, [link(number) for number in numbers])
+
+
+def changed(request: HttpRequest, /, **parameters: object) -> str:
+    """This page's query string, with these parameters set, or removed where None."""
+    query = request.GET.copy()
+    for name, value in parameters.items():
+        query.setlist(name, [] if value is None else [str(value)])
+    return f"?{query.urlencode()}"
+
+
+def number(request: HttpRequest, name: str) -> int | None:
+    """A parameter that holds a count or an id. None if it is absent or anything else."""
+    text = request.GET.get(name, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 18 else None

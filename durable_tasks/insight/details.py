@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 
 from durable_tasks.insight import stored
 from durable_tasks.insight.stored import Phrase
@@ -56,7 +56,8 @@ def whereabouts(execution: Execution) -> Phrase | None:
 def subscriptions(execution: Execution) -> QuerySet[Subscription]:
     """Its open subscriptions, oldest first, fit for `listens_for`."""
     children = Execution.objects.filter(parent=execution, map_id=OuterRef("target"))
-    return execution.subscriptions.annotate(is_map=Exists(children)).order_by("id")
+    # Not the bare id: the planner would walk that index through everyone else's rows.
+    return execution.subscriptions.annotate(is_map=Exists(children)).order_by(F("id") + 0)
 
 
 def listens_for(subscription: Subscription) -> Phrase:

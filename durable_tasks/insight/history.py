@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from durable_tasks.insight import branches, stored
+from durable_tasks.insight import branches, reading, reasons, stored
 from durable_tasks.insight.branches import Branch
 from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Step
@@ -32,6 +33,8 @@ class Entry:
     error: ErrorInfo | None = None
     branches: Sequence[Branch] = ()
     branches_left_out: int = 0
+    # Of a wait: one sentence on its outcome, or on what it still needs.
+    why: str = ""
 
     @property
     def state(self) -> str:
@@ -44,23 +47,24 @@ class Entry:
         return step.status.replace("_", " ")
 
 
-def read(steps: Sequence[Step]) -> list[Entry]:
-    """Interpret records of one execution, with at most one further query."""
-    sources = branches.load_sources(steps)
+def read(steps: Sequence[Step], now: datetime | None = None) -> list[Entry]:
+    """Interpret records, with the same few queries however many there are."""
+    sources, now = branches.load_sources(steps), now or reading.now()
     entries = []
     for step in steps:
         try:
-            entries.append(_wait(step, sources) if branches.is_wait(step) else _call(step))
+            entries.append(_wait(step, sources, now) if branches.is_wait(step) else _call(step))
         except stored.MALFORMED:
             entries.append(Entry(step, Phrase(code=stored.UNREADABLE)))
     return entries
 
 
-def _wait(step: Step, sources: branches.Sources) -> Entry:
+def _wait(step: Step, sources: branches.Sources, now: datetime) -> Entry:
     shown, left_out = branches.read(step, sources)
     # A wait fails in one way only, and its `error` is the key of the closed handle.
     closed = Phrase("This handle was already closed:", step.error) if step.error else None
-    return Entry(step, closed or branches.verdict(step), None, shown, left_out)
+    why = reasons.explain(step, shown, now)
+    return Entry(step, closed or branches.verdict(step), None, shown, left_out, why)
 
 
 def _call(step: Step) -> Entry:

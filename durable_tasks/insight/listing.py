@@ -17,6 +17,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from durable_tasks.insight import failures
+from durable_tasks.insight.pages import Page, newest
 from durable_tasks.insight.reading import by_index
 from durable_tasks.models import Execution, Subscription
 from durable_tasks.states import LIVE, Status
@@ -44,29 +45,22 @@ class Query:
     error: str = ""
 
 
-@dataclass(frozen=True)
-class Page:
-    # With `LARGE_COLUMNS` deferred.
-    rows: list[Execution]
-    # The `before` of the next page. None at the end.
-    next: UUID | None
-    # If the page is short because its window ended: how many executions that held.
-    searched: int | None = None
-
-
-def find(query: Query, *, before: UUID | None = None, limit: int = 50) -> Page:
-    rows = _in_range(query, before)
+def find(query: Query, *, before: UUID | None = None, limit: int = 50) -> Page[Execution]:
+    """A page of matches, with `LARGE_COLUMNS` deferred."""
     with by_index():
-        edge, size = None, failures.SAMPLE if query.error else WINDOW
+        rows, window = _in_range(query), None
         if (shortlist := _shortlist(query)) is not None:
             rows = rows.filter(id__in=shortlist)
         elif _needs_window(query):
-            edge = next(iter(rows.values_list("id", flat=True)[size - 1 : size]), None)
-            rows = rows.filter(id__gte=edge) if edge else rows
-        found = list(_matching(rows, query).defer(*LARGE_COLUMNS)[: limit + 1])
-    if len(found) > limit:
-        return Page(found[:limit], found[limit - 1].id)
-    return Page(found, edge, size if edge else None)
+            window = failures.SAMPLE if query.error else WINDOW
+        matching = _matching(rows, query).defer(*LARGE_COLUMNS)
+        return newest(rows, matching, before=before, limit=limit, window=window)
+
+
+def live_ids() -> list[UUID] | None:
+    """Ids among which all live executions are, unless there are more than `SHORTLIST`."""
+    listening = _live_sources(Status.WAITING)[-1]
+    return _few([listening, *_live_sources(Status.PENDING), *_live_sources(Status.RUNNING)])
 
 
 def iterate(query: Query) -> Iterator[Execution]:
@@ -88,16 +82,16 @@ def _indexed_status(query: Query) -> str:
     return status if status in (Status.FAILED, Status.CANCELLED) else ""
 
 
-def _in_range(query: Query, before: UUID | None) -> QuerySet[Execution]:
+def _in_range(query: Query) -> QuerySet[Execution]:
     """The conditions that one index can serve in order."""
-    rows = Execution.objects.order_by("-id")
+    rows = Execution.objects.all()
     if status := _indexed_status(query):
         rows = rows.filter(status=status)
     if query.since:
         rows = rows.filter(id__gte=first_id_at(query.since))
     if query.until:
         rows = rows.filter(id__lt=first_id_at(query.until))
-    return rows.filter(id__lt=before) if before else rows
+    return rows
 
 
 def _needs_window(query: Query) -> bool:
@@ -142,11 +136,17 @@ def _shortlist(query: Query) -> list[UUID] | None:
         _live_sources(query.status),
     ]
     for sources in filter(None, options):
-        first, *rest = (source[: SHORTLIST + 1] for source in sources)
-        ids = list(first.union(*rest, all=True) if rest else first)
-        if len(ids) <= SHORTLIST:
+        if (ids := _few(sources)) is not None:
             return ids
     return None
+
+
+def _few(sources: list[QuerySet[Any, UUID]]) -> list[UUID] | None:
+    first, *rest = (source[: SHORTLIST + 1] for source in sources)
+    everything = first.union(*rest, all=True) if rest else first
+    # One source cut short is enough to give up, so the others need not be read.
+    ids = list(everything[: SHORTLIST + 1] if rest else everything)
+    return ids if len(ids) <= SHORTLIST else None
 
 
 def _live_sources(status: str) -> list[QuerySet[Any, UUID]]:

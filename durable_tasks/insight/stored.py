@@ -9,7 +9,7 @@ from durable_tasks.events.matching import describe
 from durable_tasks.values.codec import preview
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.previews import short_name
-from durable_tasks.values.tree import tag_of
+from durable_tasks.values.tree import META, tag_of
 
 MAX_LENGTH = 2_000
 UNREADABLE = "<unreadable>"
@@ -62,9 +62,20 @@ def delivery(event_name: str | None, payload: str) -> Phrase:
     """What a subscription received: an event, or with no name the end of executions."""
     if event_name is None:
         return _ends(json.loads(payload))
-    # A payload is a model's fields without its class.
-    fields = preview(f'{{"$model":["",{payload}]}}', MAX_LENGTH)
-    return Phrase(code=short_name(event_name) + fields)
+    return Phrase(code=short_name(event_name) + fields(payload))
+
+
+def fields(payload: str, max_length: int = MAX_LENGTH) -> str:
+    """An event's payload, which is a model's fields without its class, in brackets."""
+    return preview(f'{{"$model":["",{payload}]}}', max_length)
+
+
+def field_by_field(payload: str) -> list[tuple[str, str]]:
+    try:
+        nodes = json.loads(payload).items()
+    except MALFORMED:
+        return [("", UNREADABLE)]
+    return [(name, preview(json.dumps(node))) for name, node in nodes if name != META]
 
 
 def _ends(ends: list[Any]) -> Phrase:

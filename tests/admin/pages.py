@@ -7,15 +7,34 @@ from django.urls import reverse
 from django.utils.html import strip_tags
 
 LIST_URL = "/admin/durable_tasks/execution/"
+OVERVIEW_URL = f"{LIST_URL}overview/"
+RACES_URL = f"{LIST_URL}races/"
+EVENTS_URL = "/admin/durable_tasks/emittedevent/"
+EMIT_URL = f"{EVENTS_URL}emit/"
 
 
 def url_of(handle, view="change"):
     return reverse(f"admin:durable_tasks_execution_{view}", args=[handle.id])
 
 
+def url_of_event(event):
+    return f"{EVENTS_URL}{event.id}/change/"
+
+
+def link(response, label):
+    """Where the first link with this text leads, or None."""
+    found = re.search(f'<a [^>]*href="([^"]*)"[^>]*>{label}', response.text)
+    return found and html.unescape(found[1])
+
+
+def messages(response):
+    return [str(message) for message in response.context["messages"]]
+
+
 def section(response, name):
     """The visible text of one section, on one line. Empty if the page has no such section."""
     assert response.status_code == 200
     found = re.search(f'<section [^>]*id="{name}">(.*?)</section>', response.text, re.DOTALL)
-    spaced = re.sub("</(t[hd]|div)>", " ", found[1] if found else "")
+    undrawn = re.sub("<text .*?</text>", "", found[1] if found else "")
+    spaced = re.sub("</(t[hd]|div)>", " ", undrawn)
     return " ".join(html.unescape(strip_tags(spaced)).split())

@@ -1,23 +1,17 @@
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from uuid import uuid4
 
 import pytest
-from pydantic import SecretStr
 
-from durable_tasks import Event, PermanentError, Retry, StepFailed, current_step, emit, task
+from durable_tasks import Event, PermanentError, Retry, current_step, task
 from durable_tasks.models import Execution, Step
 from tests.admin.pages import LIST_URL, url_of
-
-MARKUP = "<script>alert(1)</script>"
 
 
 class Said(Event):
     text: str
-
-
-class LoggedIn(Event):
-    password: SecretStr
 
 
 @dataclass
@@ -72,8 +66,10 @@ def test_value_is_shown_after_its_class_is_gone(read):
 
 
 def test_pending_execution_says_what_it_waits_for(read):
-    assert "pending and ready for a worker since" in read(echo.start(1), "overview")
-    assert "pending until 2" in read(echo.using(delay="1h").start(1), "overview")
+    assert "pending Ready for a worker for" in read(echo.start(1), "overview")
+    assert "pending Delayed. Its start is due in" in read(
+        echo.using(delay="1h").start(1), "overview"
+    )
 
 
 def test_cancellation_shows_its_reason(read):
@@ -140,11 +136,25 @@ def test_failed_attempts_are_listed_while_retrying_and_afterwards(durable, read)
 
     durable.advance("1m")
 
-    assert "charge failed 2 attempts ValueError: down 2" in read(handle, "history")
+    history = read(handle, "history")
+    assert re.search(
+        "charge failed 2 attempts Attempt 1 .* ValueError: down 1 .*in flaky.* Attempt 2 .* down 2",
+        history,
+    )
     assert "Error StepFailed: step 'charge' failed with ValueError" in read(handle, "overview")
-    attempts = read(handle, "attempts")
-    assert attempts.index("charge 2 ValueError: down 2") < attempts.index("charge 1 ValueError")
-    assert "in flaky" in attempts
+    assert read(handle, "attempts") == ""
+
+
+def test_attempts_that_the_timeline_leaves_out_are_listed_below(durable, read):
+    @task(retry=Retry(attempts=5, delay=0))
+    def body(ctx):
+        ctx.step("charge", lambda: fail(f"down {current_step().attempt}"))
+
+    handle = body.start()
+    durable.drain()
+
+    assert re.findall(r"Attempt (\d)", read(handle, "history")) == ["3", "4", "5"]
+    assert re.findall(r"charge (\d)", read(handle, "attempts")) == ["5", "4", "3", "2", "1"]
 
 
 def test_failure_of_the_body_is_told_from_a_steps(durable, read):
@@ -171,8 +181,10 @@ def test_parent_and_children_link_to_each_other(durable, read, admin_client):
     assert [url_of(child) in page for child in children] == [True] * 3
     assert url_of(handle) in admin_client.get(url_of(first)).text
     history = read(handle, "history")
-    assert f"the end of {first.id} → succeeded with 5" in history
-    assert "the end of all the map's children → 2 succeeded" in history
+    assert f"child one started {first.id} succeeded" in history
+    assert "One child per item 2 succeeded" in history
+    assert re.search(f"the end of {first.id} .* → succeeded with 5", history)
+    assert re.search("the end of all the map's children .* → 2 succeeded", history)
 
 
 def test_child_outlives_its_parent(read):
@@ -180,50 +192,6 @@ def test_child_outlives_its_parent(read):
     Execution.objects.update(parent_id=gone)
 
     assert f"Parent {gone} (deleted)" in read(child, "overview")
-
-
-def test_everything_from_the_database_is_escaped(durable, admin_client):
-    @task(name=f"task {MARKUP}", retry=Retry(attempts=1))
-    def body(ctx, value, **named):
-        ctx.report(**{MARKUP: MARKUP})
-        ctx.step(MARKUP, same, MARKUP)
-        with pytest.raises(StepFailed):
-            ctx.step("fail", fail, MARKUP)
-        ctx.listen(f"box {MARKUP}", Said.where(text=MARKUP))
-        ctx.wait_for_any("race", **{MARKUP: Said.where(text=MARKUP)})
-        ctx.wait_for_any(f"open {MARKUP}", said=Said)
-
-    options = {"queue": MARKUP, "tags": {MARKUP: MARKUP}, "dedupe_key": MARKUP}
-    handle = body.using(**options).start(MARKUP, **{MARKUP: 1})
-    durable.drain()
-    emit(Said(text=MARKUP))
-    durable.drain()
-    pages = [admin_client.get(url_of(handle)).text]
-    handle.cancel(MARKUP, force=True)
-    pages += [admin_client.get(url).text for url in (url_of(handle), LIST_URL)]
-
-    assert "Won by &lt;script&gt;" in pages[0]
-    for page in pages:
-        assert "&lt;script&gt;alert(1)" in page
-        assert MARKUP not in page
-
-
-def test_secrets_are_masked(durable, admin_client):
-    @task
-    def body(ctx, token):
-        ctx.wait_for_any("race", login=LoggedIn)
-        return ctx.invoke("child", echo, ctx.step("pass on", same, token))
-
-    handle = body.start(SecretStr("hunter2"))
-    durable.drain()
-    emit(LoggedIn(password=SecretStr("hunter2")))
-    durable.drain()
-
-    page = admin_client.get(url_of(handle)).text
-
-    assert handle.status() == "succeeded"
-    assert "LoggedIn(password=SecretStr(&#x27;**********&#x27;))" in page
-    assert "hunter2" not in page
 
 
 def test_long_value_is_cut(durable, admin_client):
@@ -260,3 +228,21 @@ def test_unknown_id_goes_back_with_a_message(admin_client, id_):
     response = admin_client.get(f"{LIST_URL}{id_}/change/", follow=True)
 
     assert "Perhaps it was deleted?" in response.text
+
+
+def test_page_asks_to_be_refreshed_only_while_it_is_live(durable, admin_client):
+    handle = echo.start(1)
+    assert "data-refresh" in admin_client.get(url_of(handle)).text
+
+    durable.drain()
+
+    assert "data-refresh" not in admin_client.get(url_of(handle)).text
+
+
+def test_refresh_leaves_messages_for_the_next_page(admin_client):
+    handle = echo.start(1)
+    admin_client.get(f"{LIST_URL}{uuid4()}/change/")
+
+    admin_client.get(url_of(handle), headers={"X-Durable-Refresh": "1"})
+
+    assert "Perhaps it was deleted?" in admin_client.get(LIST_URL).text

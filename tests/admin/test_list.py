@@ -5,7 +5,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from durable_tasks import task
-from tests.admin.pages import LIST_URL, url_of
+from durable_tasks.admin.paging import PAGE_SIZE
+from durable_tasks.insight import listing
+from durable_tasks.models import Execution
+from tests.admin.pages import LIST_URL, link, section, url_of
 
 
 @task
@@ -15,9 +18,7 @@ def idle(ctx, value=None):
 
 @pytest.fixture
 def listed(admin_client):
-    return lambda **query: [
-        e.id for e in admin_client.get(LIST_URL, query).context["cl"].result_list
-    ]
+    return lambda **query: [row[0].id for row in admin_client.get(LIST_URL, query).context["rows"]]
 
 
 def test_newest_comes_first_and_links_to_its_page(listed, admin_client):
@@ -31,8 +32,8 @@ def test_filter_by_status(listed):
     pending, cancelled = idle.start(), idle.start()
     cancelled.cancel()
 
-    assert listed(status__exact="cancelled") == [cancelled.id]
-    assert listed(status__exact="pending") == [pending.id]
+    assert listed(status="cancelled") == [cancelled.id]
+    assert listed(status="pending") == [pending.id]
 
 
 @pytest.mark.parametrize(
@@ -57,11 +58,11 @@ def test_times_are_in_the_current_zone(admin_client, settings):
 
     response = admin_client.get(LIST_URL)
 
-    (execution,) = response.context["cl"].result_list
+    execution = Execution.objects.get()
     assert f"{execution.created_at.astimezone(ZoneInfo('Asia/Kolkata')):%F %T}" in response.text
 
 
-def test_list_loads_no_values_and_no_more_queries_for_more_rows(admin_client):
+def test_list_counts_nothing_loads_no_values_and_no_more_queries_for_more_rows(admin_client):
     def queries():
         with CaptureQueriesContext(connection) as captured:
             assert admin_client.get(LIST_URL).status_code == 200
@@ -73,4 +74,59 @@ def test_list_loads_no_values_and_no_more_queries_for_more_rows(admin_client):
     many = queries()
 
     assert len(many) == len(few)
-    assert not [sql for sql in many if '"arguments"' in sql]
+    assert not [sql for sql in many if '"arguments"' in sql or "COUNT(" in sql.upper()]
+
+
+def test_filters_take_ages_and_dates(listed):
+    wanted = idle.using(queue="mail", tags={"items": 2}).start()
+    idle.start()
+
+    assert listed(task=idle.name, queue="mail", q="items=2", since="1h") == [wanted.id]
+    assert listed(until="1h") == listed(since="2999-01-31") == listed(task="other") == []
+    assert len(listed(since="2020-01-31 14:00", until="2999-01-31")) == 2
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"since": "soon"},
+        {"since": "2026"},
+        {"until": "99999999d"},
+        {"status": "x"},
+        {"before": "1"},
+        {"q": "\0"},
+    ],
+)
+def test_bad_filter_is_explained_and_lists_nothing(admin_client, query):
+    idle.start()
+
+    response = admin_client.get(LIST_URL, query)
+
+    assert "errornote" in response.text
+    assert response.context["rows"] == []
+
+
+def test_older_page_keeps_the_filter(admin_client):
+    oldest, *_ = idle.using(queue="mail").start_many([()] * (PAGE_SIZE + 1))
+    idle.start()
+
+    second = admin_client.get(
+        LIST_URL + link(admin_client.get(LIST_URL, {"queue": "mail"}), "Older")
+    )
+
+    assert [row[0].id for row in second.context["rows"]] == [oldest.id]
+    assert (link(second, "Older"), link(second, "&laquo; Newest")) == (None, "?queue=mail")
+
+
+def test_search_that_stops_early_never_claims_that_nothing_matches(admin_client, monkeypatch):
+    monkeypatch.setattr(listing, "WINDOW", 2)
+    old = idle.using(queue="mail").start()
+    idle.start(), idle.start()
+
+    first = admin_client.get(LIST_URL, {"queue": "mail"})
+
+    assert (
+        section(first, "results")
+        == "Searched 2 executions. Older ones may match. Search older \u203a"
+    )
+    assert str(old.id) in admin_client.get(LIST_URL + link(first, "Search older")).text

@@ -1,7 +1,11 @@
 import re
 
+import pytest
+
 from durable_tasks import Event, PermanentError, emit, task
+from durable_tasks.insight import listing, race_list
 from durable_tasks.insight.branches import MAX_SHOWN
+from tests.admin.pages import RACES_URL, link, section
 
 
 class Decided(Event):
@@ -23,11 +27,13 @@ def test_open_race_shows_each_branch_in_words(durable, read):
     handle = approval.start()
     durable.drain()
 
-    assert (
-        "race waiting decision waiting Decided where approval = 1 "
-        "reply waiting thread.replied where approval > 1 timeout waiting 2"
-    ) in read(handle, "history")
-    assert "Status waiting at race" in read(handle, "overview")
+    assert re.search(
+        r"race waiting Nothing yet: the timeout ends it in .* decision waiting Decided where "
+        r"approval = 1 \(listening since .* before\) Emit this event reply waiting thread.replied "
+        r"where approval > 1 Emit this event timeout waiting .* \((1h|59m .*) left\)",
+        read(handle, "history"),
+    )
+    assert "Status waiting Waiting at “race”" in read(handle, "overview")
     subscriptions = read(handle, "subscriptions")
     assert "decided race Decided where approval = 1" in subscriptions
     assert "race::reply race thread.replied where approval > 1" in subscriptions
@@ -39,11 +45,12 @@ def test_winner_is_shown_with_its_payload_and_losers_with_their_filters(durable,
     emit(Decided(approval=1, approved=False))
     durable.drain()
 
-    assert (
-        "Won by decision decision won Decided where approval = 1 "
-        "→ Decided(approval=1, approved=False) "
-        "reply lost thread.replied where approval > 1 timeout lost"
-    ) in read(handle, "history")
+    assert re.search(
+        r"“decision” won because .* decision won Decided where approval = 1 .*"
+        r"→ Decided\(approval=1, approved=False\) #\d+ "
+        r"reply lost thread.replied where approval > 1 \(closed\) timeout lost",
+        read(handle, "history"),
+    )
     assert read(handle, "subscriptions") == ""
 
 
@@ -54,7 +61,9 @@ def test_timeout_wins_and_the_losing_handle_is_closed(durable, read):
     history = read(handle, "history")
 
     assert "subscribe decided closed" in history
-    assert re.search("race timed out decision lost .* reply lost .* timeout won", history)
+    assert re.search(
+        "race timed out The timeout won .* decision lost .* reply lost .* timeout won", history
+    )
 
 
 def test_cancelled_race_has_no_winner_and_no_losers(durable, read):
@@ -65,7 +74,8 @@ def test_cancelled_race_has_no_winner_and_no_losers(durable, read):
 
     history = read(handle, "history")
 
-    assert "race cancelled decision Decided where approval = 1 reply thread.replied" in history
+    assert "race cancelled The execution was cancelled before this race was settled." in history
+    assert re.search(r"not closed\) reply thread.replied where approval > 1 \(closed", history)
     assert not re.search("won|lost", history)
 
 
@@ -87,8 +97,8 @@ def test_timer_mailbox_and_child_as_branches(durable, read):
 
     history = read(handle, "history")
     assert re.search("listen inbox opened .* timer due set .* child ship started", history)
-    assert "mail lost thread.replied late lost a timer set for 2" in history
-    assert re.search(r"child won the end of \S+ → failed with PermanentError: out of", history)
+    assert re.search(r"mail lost thread.replied \(.*, not closed\) late lost a timer set", history)
+    assert re.search(r"child won the end of .* → failed with PermanentError: out", history)
     assert "event inbox received thread.replied(approval=4)" in history
     assert "Mailbox: 1 received, 0 taken" in read(handle, "subscriptions")
 
@@ -102,11 +112,11 @@ def test_wait_for_all_tells_who_has_arrived(durable, read):
     durable.drain()
     emit(Decided(approval=1))
     durable.drain()
-    assert "Needs 2 a arrived Decided b waiting" in read(handle, "history")
+    assert re.search("1 of the 2 needed so far.* a arrived .* b waiting", read(handle, "history"))
 
     durable.advance("1h")
 
-    assert re.search("Got 1 of 2 a arrived .* b missed", read(handle, "history"))
+    assert re.search("only 1 of the 2 needed .* a arrived .* b missed", read(handle, "history"))
 
 
 def test_wait_on_a_closed_handle_names_it(durable, read):
@@ -152,3 +162,42 @@ def test_wide_race_is_cut_short_but_keeps_its_winner(durable, read):
     assert history.count(" lost ") == MAX_SHOWN
     assert "b99 won" in history
     assert f"{100 - MAX_SHOWN - 1} more not shown" in history
+
+
+@pytest.mark.parametrize("shortlist", [listing.SHORTLIST, 0], ids=["shortlist", "window"])
+def test_list_shows_open_and_settled_races(durable, admin_client, monkeypatch, shortlist):
+    def listed(**query):
+        text = section(admin_client.get(RACES_URL, query), "results")
+        return re.findall("timed out after 1h|won by decision|open .*? left", text)
+
+    monkeypatch.setattr(listing, "SHORTLIST", shortlist)
+    approval.start()
+    durable.advance("1h")
+    approval.start()
+    durable.drain()
+    emit(Decided(approval=1))
+    approval.start()
+    durable.drain()
+
+    still_open, *settled = listed()
+
+    assert settled == listed(state="settled") == ["won by decision", "timed out after 1h"]
+    assert [text[:4] for text in (still_open, *listed(state="open"))] == ["open", "open"]
+    assert listed(state="timed_out", task=approval.name, key="race") == ["timed out after 1h"]
+    assert listed(task="other") == listed(key="other") == []
+
+
+def test_old_open_race_is_listed_and_links_to_its_lanes(durable, admin_client, monkeypatch):
+    @task
+    def quick(ctx):
+        ctx.wait_for_any("poll", it=Replied, timeout=0)
+
+    monkeypatch.setattr(race_list, "WINDOW", 1)
+    approval.start()
+    durable.drain()
+    quick.start(), quick.start()
+    durable.drain()
+
+    url = link(admin_client.get(RACES_URL, {"state": "open"}), "race<")
+
+    assert "decision waiting" in section(admin_client.get(url, follow=True), "history")

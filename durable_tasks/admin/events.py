@@ -1,0 +1,44 @@
+"""The routes to events, and the page of one."""
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+
+from durable_tasks.admin import emitting, lists
+from durable_tasks.admin.base import EngineAdmin
+from durable_tasks.admin.paging import section
+from durable_tasks.admin.screen import Screen
+from durable_tasks.insight import event_log, stored
+from durable_tasks.insight.words import counted, roughly
+from durable_tasks.models import EmittedEvent
+from durable_tasks.states import Dispatch
+from durable_tasks.values.previews import short_name
+
+
+class EventAdmin(EngineAdmin):
+    def get_queryset(self, request: HttpRequest) -> QuerySet[EmittedEvent]:
+        return event_log.kept()
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.route("emit/", "emit", emitting.view), *super().get_urls()]
+
+    def list_page(self, screen: Screen) -> HttpResponse:
+        return lists.events(screen)
+
+    def object_page(self, screen: Screen, found: EmittedEvent) -> HttpResponse:
+        receivers = event_log.receivers(found)
+        listening = event_log.listeners(found.name, found.payload).found
+        unheard = found.state == Dispatch.DISPATCHED and not receivers.found
+        return screen.render(
+            "event",
+            "Events",
+            title=f"{short_name(found.name)} #{found.id}",
+            event=found,
+            fields=stored.field_by_field(found.payload),
+            lag=found.dispatched_at and roughly(found.dispatched_at - found.emitted_at),
+            original=event_log.holder_of(found.name, found.dedupe_key),
+            how_many=counted(len(receivers.found), "subscription", capped=receivers.capped),
+            receivers=section(screen.request, "receivers", receivers.found, list),
+            latecomers=listening[:10] if unheard else [],
+            refresh=2 if found.state == Dispatch.PENDING else None,
+        )

@@ -1,0 +1,150 @@
+"""Laying a wait's branches out on one time axis. Pure: the template draws the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from durable_tasks.insight.branches import Branch
+from durable_tasks.insight.words import roughly
+from durable_tasks.states import Kind
+
+# What lies further off than this many lengths of the wait is drawn beyond a break in the axis.
+# To scale, a day's timeout would squeeze a race of seconds into a dot.
+_REACH = 4
+_EDGE, _GUTTER = 1.5, 14.0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Linear from `start` to `end`, with a gutter on each side that has times beyond it."""
+
+    start: datetime
+    end: datetime
+    cut_left: bool
+    cut_right: bool
+
+    @classmethod
+    def around(cls, began: datetime, until: datetime, moments: Sequence[datetime]) -> "Axis":
+        reach = max(until - began, timedelta(seconds=1)) * _REACH
+        near = [m for m in moments if began - m <= reach and m - until <= reach] + [began, until]
+        start, end = min(near), max(near)
+        return cls(start, end, any(m < start for m in moments), any(m > end for m in moments))
+
+    def x(self, moment: datetime) -> float:
+        """In percent of the width."""
+        if not self.start <= moment <= self.end:
+            return _EDGE if moment < self.start else 100 - _EDGE
+        left = _GUTTER if self.cut_left else _EDGE
+        right = 100 - (_GUTTER if self.cut_right else _EDGE)
+        if self.start == self.end:
+            return (left + right) / 2
+        return left + (right - left) * ((moment - self.start) / (self.end - self.start))
+
+    @property
+    def breaks(self) -> list[float]:
+        return [_GUTTER / 2] * self.cut_left + [100 - _GUTTER / 2] * self.cut_right
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A line across all lanes. Positions are text, which no locale will put a comma in."""
+
+    x: str
+    label: str
+    at: datetime
+    anchor: str
+
+
+@dataclass(frozen=True)
+class Lane:
+    branch: Branch
+    # The stretch in which it listened or counted down, and what remains of a countdown.
+    start: str
+    stop: str
+    remaining: str
+    # Where its event came, and where its near misses did.
+    arrival: str
+    misses: list[str]
+    breaks: list[str]
+    # It stopped listening without having got anything.
+    is_cut_off: bool
+    note: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    began: Guide
+    until: Guide
+    lanes: list[Lane]
+
+
+def draw(
+    branches: Sequence[Branch],
+    began: datetime,
+    settled: datetime | None,
+    now: datetime,
+    misses: dict[str, list[datetime]],
+) -> Chart:
+    until = max(settled or now, began)
+    moments = [m for b in branches for m in (b.since, b.due_at, b.held and b.held.emitted_at) if m]
+    axis = Axis.around(began, until, moments + [m for found in misses.values() for m in found])
+    label = f"{'settled' if settled else 'now'}, +{roughly(until - began)}"
+    return Chart(
+        _guide(axis, began, "began", flips_at=55),
+        _guide(axis, until, label, flips_at=45),
+        [
+            _lane(branch, axis, began, until, bool(settled), misses.get(branch.name, []))
+            for branch in branches
+        ],
+    )
+
+
+def _guide(axis: Axis, moment: datetime, label: str, flips_at: float) -> Guide:
+    x = axis.x(moment)
+    return Guide(_percent(x), label, moment, "start" if x < flips_at else "end")
+
+
+def _lane(
+    branch: Branch,
+    axis: Axis,
+    began: datetime,
+    until: datetime,
+    is_settled: bool,
+    misses: list[datetime],
+) -> Lane:
+    since = branch.since or began
+    fired = branch.due_at if branch.due_at and branch.due_at <= until else None
+    arrived = branch.held.emitted_at if branch.held else fired
+    stop = max(since, min(filter(None, (arrived, branch.closed_at, until))))
+    ahead = branch.due_at if branch.due_at and not fired else None
+    return Lane(
+        branch,
+        start=_percent(axis.x(since)),
+        stop=_percent(axis.x(stop)),
+        remaining=_percent(axis.x(ahead)) if ahead else "",
+        arrival=_percent(axis.x(arrived)) if arrived else "",
+        misses=[_percent(axis.x(moment)) for moment in misses],
+        breaks=[_percent(x) for x in axis.breaks],
+        is_cut_off=bool(branch.closed_at and not arrived),
+        note=_note(branch, began, until, is_settled),
+    )
+
+
+def _note(branch: Branch, began: datetime, until: datetime, is_settled: bool) -> str:
+    if branch.due_at:
+        gap = roughly(branch.due_at - until)
+        if is_settled:
+            return f"{gap} {'to spare' if branch.due_at > until else 'before it was settled'}"
+        return f"{gap} {'left' if branch.due_at > until else 'overdue'}"
+    notes = []
+    if branch.since and branch.since < began and branch.kind != Kind.WAIT:
+        notes.append(f"listening since {roughly(began - branch.since)} before")
+    if branch.closed_at:
+        notes.append("closed")
+    elif is_settled and not branch.counted:
+        notes.append("not closed")
+    return ", ".join(notes)
+
+
+def _percent(x: float) -> str:
+    return f"{x:.2f}%"
