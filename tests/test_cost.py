@@ -158,7 +158,7 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
             monkeypatch.setattr(link, "query", measured)
             play(durable, "second")
 
-    assert heavy == {}
+    assert not heavy, "\n".join(f"{cost} {text}" for text, cost in heavy.items())
 
 
 @pytest.mark.parametrize("count", [1, 200])

@@ -33,7 +33,7 @@ _OUTCOME = "json_build_array(id, status, result, error, cancel_reason)"
 WATCHER = """
 SELECT id, execution_id, target, EXISTS (
     SELECT FROM durable_tasks_execution child
-    WHERE child.parent_id = sub.execution_id AND child.map_id = sub.target
+    WHERE child.parent_id = sub.execution_id AND child.map_id = sub.target OFFSET 0
 ) FROM durable_tasks_subscription sub
 """
 
