@@ -1,4 +1,4 @@
--- The run's own tables, and triggers for two things that the final state could not show.
+-- The run's own tables, and triggers for what the final state could not show.
 
 -- What atomic steps write. No unique key, so that a second write is kept for the checker.
 CREATE TABLE chaos_effect (execution_id uuid NOT NULL, key text NOT NULL, token text NOT NULL);
@@ -42,3 +42,34 @@ WHEN (
         IS DISTINCT FROM (NEW.status, NEW.result, NEW.finished_at)
 )
 EXECUTE FUNCTION chaos_second_end();
+
+-- Each claim on a limited task that commits, and which of that task's executions then held one.
+CREATE TABLE chaos_claim (
+    execution_id uuid NOT NULL,
+    began_at timestamptz NOT NULL,
+    committed_at timestamptz NOT NULL,
+    running text[] NOT NULL
+);
+
+CREATE FUNCTION chaos_note_claim() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- Of two claims that commit together, the second sees the first. Both are decided by now, so
+    -- this cannot stand in for a lock that the engine forgot.
+    PERFORM pg_advisory_xact_lock(1);
+    -- One that its own transaction took back was never held.
+    INSERT INTO chaos_claim
+    SELECT id, transaction_timestamp(), clock_timestamp(), ARRAY(
+        SELECT id::text FROM durable_tasks_execution
+        WHERE worker_id IS NOT NULL AND task_name = NEW.task_name
+    )
+    FROM durable_tasks_execution WHERE id = NEW.id AND claim = NEW.claim;
+    RETURN NULL;
+END $$;
+
+CREATE CONSTRAINT TRIGGER chaos_note_claim AFTER UPDATE OF claim ON durable_tasks_execution
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+WHEN (
+    NEW.task_name IN ('export', 'message', 'reaction')
+    AND NEW.claim IS NOT NULL AND NEW.claim IS DISTINCT FROM OLD.claim
+)
+EXECUTE FUNCTION chaos_note_claim();

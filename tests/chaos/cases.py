@@ -3,10 +3,15 @@
 import itertools
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 RACE_SECONDS = 1.0
+
+# Limits and the rate count per lane. The audit trigger names the same tasks.
+LANES = 8
+LIMITS = {"export": 1, "message": 2, "reaction": 2}
+RATE_STARTS, RATE_SECONDS = 3, 0.5
 
 
 class Move(NamedTuple):
@@ -37,10 +42,13 @@ class Case:
 def cases(seed: int) -> Iterator[Case]:
     dice = random.Random(f"cases {seed}")
     makers, weights = zip(*_MIX.items(), strict=True)
-    for number in itertools.count():
+    numbers = itertools.count()
+    for turn, number in enumerate(numbers):
         # One of each first, so that even the smallest run has them all.
-        maker = makers[number] if number < len(makers) else dice.choices(makers, weights)[0]
-        yield maker(number, dice)
+        maker = makers[turn] if turn < len(makers) else dice.choices(makers, weights)[0]
+        yield (case := maker(number, dice))
+        for _ in range(_BURSTS.get(case.task, 1) - 1):
+            yield replace(case, number=next(numbers))
 
 
 def _payment(number: int, dice: random.Random) -> Case:
@@ -102,4 +110,24 @@ def _booking(number: int, dice: random.Random) -> Case:
     return Case(number, "booking", {"expires": expires}, [move], cue)
 
 
-_MIX = {_payment: 20, _race: 32, _echo: 20, _mailbox: 7, _family: 12, _booking: 8, _delivery: 1}
+def _export(number: int, dice: random.Random) -> Case:
+    return Case(number, "export", {"lane": dice.randrange(LANES), "rests": dice.random() < 0.3})
+
+
+def _message(number: int, dice: random.Random) -> Case:
+    return Case(number, "message", {"lane": dice.randrange(LANES)})
+
+
+_MIX = {
+    _payment: 20,
+    _race: 32,
+    _echo: 20,
+    _mailbox: 7,
+    _family: 12,
+    _booking: 8,
+    _delivery: 1,
+    _export: 3,
+    _message: 2,
+}
+# Several in a row in one lane, so that even a slow run fills its limit and its rate.
+_BURSTS = {"export": 4, "message": 7}

@@ -35,6 +35,15 @@ class FailedAttempt(NamedTuple):
         return self.message == "planned"
 
 
+class Claim(NamedTuple):
+    """A claim on a limited task, with the times of its transaction."""
+
+    began_at: float
+    committed_at: float
+    # The executions of that task that held a claim as it committed, its own included.
+    running: list[str]
+
+
 @dataclass
 class Execution:
     id: str
@@ -44,6 +53,11 @@ class Execution:
     parent: str | None = None
     error: str | None = None
     waiting_on: str | None = None
+    created_at: float = 0
+    started_at: float | None = None
+    # The fields of the event that a trigger started it with.
+    event: dict[str, Any] | None = None
+    claims: list[Claim] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     # What its atomic steps wrote, as (key, token).
     effects: list[tuple[str, str]] = field(default_factory=list)
@@ -83,8 +97,9 @@ def _seconds(*columns: str) -> str:
     return ", ".join(f"extract(epoch FROM {column})::float8" for column in columns)
 
 
-_EXECUTIONS = """
-SELECT id::text, task_name, status, result::json, parent_id::text, error, waiting_on
+_EXECUTIONS = f"""
+SELECT id::text, task_name, status, result::json, parent_id::text, error, waiting_on,
+    {_seconds("created_at", "started_at")}, arguments::json->'args'->0->'$model'->1
 FROM durable_tasks_execution ORDER BY id
 """
 
@@ -95,6 +110,11 @@ _PARTS: dict[str, tuple[str, Callable[..., Any]]] = {
             {_seconds("created_at", "deadline", "finished_at")}
         FROM durable_tasks_step ORDER BY id""",
         Record,
+    ),
+    "claims": (
+        f"""SELECT execution_id::text, {_seconds("began_at", "committed_at")}, running
+        FROM chaos_claim ORDER BY committed_at""",
+        Claim,
     ),
     "effects": ("SELECT execution_id::text, key, token FROM chaos_effect", lambda *row: row),
     "notices": (

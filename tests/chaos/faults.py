@@ -24,6 +24,13 @@ SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
 WHERE locktype = 'advisory' AND granted AND usename = %s AND state = 'idle in transaction'
 """
 
+_IN_THE_WAY = """
+SELECT 1 FROM durable_tasks_worker worker
+JOIN durable_tasks_execution holder ON holder.worker_id = worker.id
+JOIN durable_tasks_execution held ON held.parked_behind = holder.limit_group
+WHERE worker.pid = %s AND holder.task_name = 'export'
+"""
+
 _END_BACKENDS = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
@@ -75,7 +82,9 @@ class Saboteur:
         return [self._note_wrong_clock, *strikes, silent_loss, self._black_hole]
 
     def _kill(self, host: Host) -> None:
-        with self._fault(FaultKind.KILL, host, self._catch(host)):
+        """It dies in a lane's only slot, so a leak would leave those behind it stuck."""
+        in_the_way = partial(self._servers.sql, _IN_THE_WAY, [host.worker.pid])
+        with self._fault(FaultKind.KILL, host, self._catch(host, in_the_way)):
             host.worker.stop(signal.SIGKILL)
         self._fleet.start(host)
 

@@ -58,9 +58,19 @@ class Fault(NamedTuple):
     running: int
 
 
+class Ticking(NamedTuple):
+    """The schedule was in force between the inner two times, and not outside the outer two."""
+
+    launched_at: float
+    declared_at: float
+    pausing_at: float
+    paused_at: float
+
+
 @dataclass
 class Ledger:
     entries: dict[int, Entry] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    ticking: Ticking | None = None
     # What went wrong in sight of the run itself, such as a worker that exited unasked.
     incidents: list[str] = field(default_factory=list)

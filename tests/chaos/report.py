@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from tests.chaos.checker import RULES, Violation
+from tests.chaos.cases import LIMITS, RATE_STARTS
+from tests.chaos.checker import RULES, Violation, limits
 from tests.chaos.evidence import Evidence
 from tests.chaos.ledger import FaultKind
 
@@ -60,6 +61,15 @@ def _count_work(evidence: Evidence) -> dict[str, int]:
         "Executions": len(executions),
         "Children among them": sum(each.parent is not None for each in executions),
         "Cancelled among them": sum(each.status == "cancelled" for each in executions),
+        "Started by a trigger": sum(each.task == "reaction" for each in executions),
+        "Started by a tick": sum(each.task == "tick" for each in executions),
+        "Claims under a limit": sum(len(each.claims) for each in executions),
+        "Claims that filled their limit": sum(
+            count == LIMITS[each.task] for each, count in limits.occupancies(evidence)
+        ),
+        "Starts that filled their rate": sum(
+            count == RATE_STARTS for _, count in limits.windows(evidence)
+        ),
         "Races": records["race", "succeeded"] + records["race", "timed_out"],
         "Races that timed out": records["race", "timed_out"],
         "Events from the client": sum(len(entry.events) for entry in entries),

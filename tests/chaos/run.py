@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from django.core.management import call_command
@@ -12,11 +13,13 @@ from django.db import connections
 from tests.chaos import checker, evidence, patience
 from tests.chaos.cases import cases
 from tests.chaos.client import Client
+from tests.chaos.declared import pause_schedule, until_declared
 from tests.chaos.faults import Saboteur, clock_skew
 from tests.chaos.fleet import running_fleet
 from tests.chaos.ledger import Ledger
 from tests.chaos.report import Report
 from tests.chaos.servers import Servers, replicated_servers
+from tests.chaos.wrong_clock import true_time
 from tests.support.proxy import Proxy
 
 # About how long the faults take, over which the starts are spread.
@@ -25,8 +28,9 @@ EXECUTIONS_PER_ROUND = 5_000
 # With fewer starts a second, faults would wait long for a busy worker.
 MIN_RATE = 60
 
+# Ticks go on ending while all else is stuck, so they are no sign of progress.
 _PROGRESS = """
-SELECT count(finished_at), count(*) - count(finished_at),
+SELECT count(finished_at) FILTER (WHERE task_name <> 'tick'), count(*) - count(finished_at),
     EXISTS (SELECT FROM durable_tasks_emittedevent WHERE state = 'pending')
 FROM durable_tasks_execution
 """
@@ -39,10 +43,16 @@ def run(seed: int, executions: int, logs: Path) -> Report:
     ledger = Ledger()
     with replicated_servers(logs) as servers, Proxy(servers.primary.port) as proxy:
         _install(servers, proxy)
+        launched_at = true_time()
         with running_fleet(servers, logs, clock_skew(seed)) as fleet:
+            declared_at = until_declared(servers)
+
+            def stop_ticks() -> None:
+                ledger.ticking = pause_schedule(servers, launched_at, declared_at)
+
             client = Client(ledger, cases(seed), executions, rate)
             saboteur = Saboteur(seed, servers, fleet, proxy, ledger)
-            ledger.incidents += _play(servers, client, saboteur, rounds, proxy)
+            ledger.incidents += _play(servers, client, saboteur, rounds, proxy, stop_ticks)
             # Before the shutdown, which would hand back whatever a worker is stuck in.
             found = evidence.gather(servers.sql, ledger, logs)
             ledger.incidents += fleet.shut_down()
@@ -61,23 +71,34 @@ def _install(servers: Servers, proxy: Proxy) -> None:
 
 
 def _play(
-    servers: Servers, client: Client, saboteur: Saboteur, rounds: int, proxy: Proxy
+    servers: Servers,
+    client: Client,
+    saboteur: Saboteur,
+    rounds: int,
+    proxy: Proxy,
+    stop_ticks: Callable[[], None],
 ) -> list[str]:
     """Returns the incidents."""
-    with ThreadPoolExecutor(2) as threads:
+    with ThreadPoolExecutor(3) as threads:
         load = threads.submit(client.run)
         faults = threads.submit(saboteur.run, rounds, client.progress)
         faults.add_done_callback(lambda _: client.faults_over.set())
+        ticks = threads.submit(_after, [load, faults], stop_ticks)
         try:
-            _until_quiet(servers, client, [load, faults])
+            _until_quiet(servers, client, [load, faults, ticks])
         finally:
             saboteur.stopping.set()
             client.stopping.set()
             # It may be waiting for a lock that nobody will release.
             proxy.refuse(True)
             proxy.cut()
-    errors = {"the client": load.exception(), "the faults": faults.exception()}
-    return [f"{who} stopped: {error!r}" for who, error in errors.items() if error]
+    jobs = {"the client": load, "the faults": faults, "the schedule": ticks}
+    return [f"{who} stopped: {job.exception()!r}" for who, job in jobs.items() if job.exception()]
+
+
+def _after(jobs: list[Future[None]], action: Callable[[], None]) -> None:
+    wait(jobs)
+    action()
 
 
 def _until_quiet(servers: Servers, client: Client, jobs: list[Future[None]]) -> None:

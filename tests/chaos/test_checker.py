@@ -6,8 +6,8 @@ import pytest
 
 from tests.chaos.cases import RACE_SECONDS, Case
 from tests.chaos.checker import check
-from tests.chaos.evidence import Evidence, Execution, FailedAttempt, Logged, Record
-from tests.chaos.ledger import Entry, Fault, FaultKind, Ledger, Sent
+from tests.chaos.evidence import Claim, Evidence, Execution, FailedAttempt, Logged, Record
+from tests.chaos.ledger import Entry, Fault, FaultKind, Ledger, Sent, Ticking
 from tests.chaos.trace import Ran, Saw
 
 # Every case is started at 1, and seen to listen at 3.
@@ -22,7 +22,24 @@ def started(task, options, result, events=(), **parts):
     entry = Entry(Case(0, task, options), "x", 0.9, 1, cue_seen_at=3, events=list(events))
     execution = Execution("x", task, "succeeded", result, **parts)
     signals = {(0, e.label): [Logged(e.sent_at, "dispatched")] for e in events}
-    return Evidence(Ledger({0: entry}), {"x": execution}, signals), execution
+    evidence = Evidence(Ledger({0: entry}), {"x": execution}, signals)
+    for event in events:
+        if event.side == "both" or (event.side, event.label) == ("letter", "e0"):
+            add_reaction(evidence, "reaction", event.label, event.sent_at)
+    return evidence, execution
+
+
+def add_reaction(evidence, id_, label, at):
+    event = {"number": 0, "label": label}
+    execution = Execution(id_, "reaction", "succeeded", [0, label], created_at=at, event=event)
+    add_step(execution, "react", atomic=True)
+    add_start(evidence, execution, 4)
+
+
+def add_start(evidence, execution, at, beside=()):
+    execution.started_at = at
+    execution.claims.append(Claim(at - 0.01, at + 0.01, [execution.id, *beside]))
+    evidence.executions[execution.id] = execution
 
 
 def add_step(execution, key, *, atomic):
@@ -178,3 +195,100 @@ def test_cancelled_booking_must_release_what_it_reserved(keys, rules):
     for key in keys:
         add_step(execution, key, atomic=True)
     assert broken(evidence) == rules
+
+
+TRIGGER_DAMAGE = {
+    "lost": ("triggers", lambda e, x: e.executions.pop(x.id)),
+    "doubled": ("triggers", lambda e, x: add_reaction(e, "y", "e0", 4)),
+    "event does not match": ("triggers", lambda e, x: add_reaction(e, "y", "e1", 5)),
+    "event never sent": ("triggers", lambda e, x: add_reaction(e, "y", "e9", 5)),
+    "wrong time": ("triggers", lambda e, x: setattr(x, "created_at", 4.5)),
+    "saw another event": ("endings", lambda e, x: setattr(x, "result", [0, "e1"])),
+    "no effect": ("once", lambda e, x: x.effects.clear()),
+}
+
+
+@pytest.mark.parametrize("name", TRIGGER_DAMAGE)
+def test_only_a_matching_event_starts_an_execution_and_only_one(name):
+    rule, damage = TRIGGER_DAMAGE[name]
+    evidence, _ = race("a e0", sent("both", "e0", 4), sent("b", "e1", 5))
+    assert broken(evidence) == set()
+    damage(evidence, evidence.executions["reaction"])
+    assert broken(evidence) == {rule}
+
+
+def ticked(times):
+    evidence = Evidence(Ledger(ticking=Ticking(0.5, 2.5, 5.5, 7.5)), {})
+    for id_, at in enumerate(times):
+        execution = Execution(str(id_), "tick", "succeeded", at, created_at=at, started_at=at)
+        add_step(execution, "count", atomic=True)
+        evidence.executions[execution.id] = execution
+    return evidence
+
+
+@pytest.mark.parametrize("times", [[3, 4, 5], [1, 2, 3, 4, 5, 6, 7]])
+def test_ticks_near_the_ends_may_or_may_not_run(times):
+    assert broken(ticked(times)) == set()
+
+
+BAD_TICKS = {
+    "none": [],
+    "gap": [3, 5],
+    "first lost": [4, 5],
+    "last lost": [3, 4],
+    "gap near an end": [3, 4, 5, 7],
+    "doubled": [3, 4, 4, 5],
+    "between ticks": [3, 4, 4.5, 5],
+    "before any worker": [0, 1, 2, 3, 4, 5],
+    "after the pause": [3, 4, 5, 6, 7, 8],
+}
+
+
+@pytest.mark.parametrize("name", BAD_TICKS)
+def test_each_tick_starts_one_execution(name):
+    assert broken(ticked(BAD_TICKS[name])) == {"ticks"}
+
+
+def test_tick_may_not_start_early():
+    evidence = ticked([3, 4, 5])
+    evidence.executions["0"].started_at = 2.9
+    assert broken(evidence) == {"ticks"}
+
+
+def messages(lanes, times, *, together=False):
+    evidence = Evidence(Ledger(), {})
+    for number, (lane, at) in enumerate(zip(lanes, times, strict=True)):
+        execution = Execution(str(number), "message", "succeeded", "sent")
+        case = Case(number, "message", {"lane": lane})
+        evidence.ledger.entries[number] = Entry(case, execution.id, 0.9, 1)
+        add_start(evidence, execution, at, beside=list(evidence.executions) if together else ())
+    return evidence
+
+
+@pytest.mark.parametrize(("lanes", "rules"), [([0, 0, 1], set()), ([0, 0, 0], {"limits"})])
+def test_limit_counts_the_claims_of_one_lane(lanes, rules):
+    assert broken(messages(lanes, [2, 3, 4], together=True)) == rules
+
+
+@pytest.mark.parametrize(
+    ("lane", "at", "rules"), [(0, 2.8, set()), (1, 2.799, set()), (0, 2.799, {"limits"})]
+)
+def test_rate_counts_the_starts_of_one_lane_in_any_window(lane, at, rules):
+    assert broken(messages([0, 0, 0, lane], [2.3, 2.4, 2.6, at])) == rules
+
+
+LIMIT_DAMAGE = {
+    "claim not audited": ("limits", lambda x: x.claims.clear()),
+    "start backdated": ("limits", lambda x: setattr(x, "started_at", 3)),
+    "ran before its start": ("limits", lambda x: add_step(x, "send", atomic=False)),
+    "behind a leaked slot": ("stuck", lambda x: setattr(x, "status", "pending")),
+}
+
+
+@pytest.mark.parametrize("name", LIMIT_DAMAGE)
+def test_limited_execution_starts_when_it_says_and_ends(name):
+    rule, damage = LIMIT_DAMAGE[name]
+    evidence = messages([0], [4.5])
+    assert broken(evidence) == set()
+    damage(evidence.executions["0"])
+    assert broken(evidence) == {rule}

@@ -11,8 +11,11 @@ from django.db import connection
 from durable_tasks import (
     Cancelled,
     Context,
+    Cron,
     Event,
+    Limit,
     PermanentError,
+    Rate,
     Retry,
     StepFailed,
     TimedOut,
@@ -20,7 +23,7 @@ from durable_tasks import (
     task,
 )
 from tests.chaos import trace
-from tests.chaos.cases import RACE_SECONDS
+from tests.chaos.cases import LANES, LIMITS, RACE_SECONDS, RATE_SECONDS, RATE_STARTS
 from tests.chaos.wrong_clock import true_time
 
 RETRY = Retry(attempts=6, delay="100ms", factor=1)
@@ -157,6 +160,48 @@ def guard(ctx: Context, number: int) -> None:
     """Ends only by its parent's cancellation."""
     with contextlib.suppress(Cancelled):
         ctx.wait_for_event("never", Signal.where(number=number))
+
+
+# The filters overlap, and races and mailboxes listen for the same events.
+@task(
+    name="reaction",
+    retry=RETRY,
+    on=[Signal.where(side="both"), Signal.where(side__in=["both", "letter"], label="e0")],
+    concurrency=Limit(LIMITS["reaction"], key=lambda event: event.number % LANES),
+)
+def reaction(ctx: Context, event: Signal) -> list:
+    _step(ctx, "react", atomic=True)
+    return [event.number, event.label]
+
+
+@task(name="tick", retry=RETRY, cron=Cron("* * * * * *", catch_up=10_000))
+def tick(ctx: Context) -> float:
+    _step(ctx, "count", atomic=True)
+    return ctx.created_at.timestamp()
+
+
+def _lane(number: int, options: dict) -> int:
+    return options["lane"]
+
+
+@task(name="export", retry=RETRY, concurrency=Limit(LIMITS["export"], key=_lane))
+def export(ctx: Context, number: int, options: dict) -> str:
+    _step(ctx, "collect", _call_out)
+    if options["rests"]:
+        ctx.sleep("rest", 0.2)  # Gives up its slot, and has to get one again.
+    _step(ctx, "file", atomic=True)
+    return "exported"
+
+
+@task(
+    name="message",
+    retry=RETRY,
+    concurrency=Limit(LIMITS["message"], key=_lane),
+    rate=Rate(RATE_STARTS, RATE_SECONDS, key=_lane),
+)
+def message(ctx: Context, number: int, options: dict) -> str:
+    _step(ctx, "send", _call_out)
+    return "sent"
 
 
 def _step(

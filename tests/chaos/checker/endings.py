@@ -28,10 +28,25 @@ def check(evidence: Evidence) -> Iterator[Violation]:
         elif all(each.status in ENDED for each in [execution, *execution.children]):
             yield from _compare(entry, execution)
     for execution in evidence.executions.values():
-        if execution.parent is None and execution.id not in entries:
+        if execution.task in ("reaction", "tick"):
+            yield from _check_self_started(execution)
+        elif execution.parent is None and execution.id not in entries:
             yield Violation("endings", execution.id, f"nobody started this {execution.task}")
     for id_ in sorted(evidence.phantoms):
         yield Violation("endings", id_, "left traces, but has no row")
+
+
+def _check_self_started(execution: Execution) -> Iterator[Violation]:
+    """Whether it should exist is for the rules on triggers and ticks to judge."""
+    if execution.task == "tick":
+        expected = Ending("succeeded", execution.created_at, ("count",))
+    else:
+        event = execution.event or {}
+        expected = Ending("succeeded", [event.get("number"), event.get("label")], ("react",))
+    if execution.status in ENDED and (actual := _ending(execution)) != expected:
+        rule = "once" if actual[:2] == expected[:2] else "endings"
+        detail = f"{execution.task} came to {actual}, not {expected} {execution.error or ''}"
+        yield Violation(rule, execution.id, detail)
 
 
 def _compare(entry: Entry, execution: Execution) -> Iterator[Violation]:
@@ -79,6 +94,10 @@ def _allowed(entry: Entry, execution: Execution) -> list[Ending]:
             messenger = Ending("succeeded", "sent", ("write",), ("news",))
             children = (messenger, *(Ending("succeeded", square) for square in squares))
             return [Ending("succeeded", ["sent", "news", squares], children=children)]
+        case "export":
+            return [Ending("succeeded", "exported", ("file",))]
+        case "message":
+            return [Ending("succeeded", "sent")]
         case "booking":
             return _bookings(entry)
     raise ValueError(f"No ending is known for the task {entry.case.task!r}.")
