@@ -37,7 +37,8 @@ class _Group(NamedTuple):
 _GROUPS = db.given("name text, n int, per float8")
 _FROM = "FROM durable_tasks_execution"
 _FREE = "parked_behind IS NULL"
-_WINDOW = f"rate_group = given.name AND {_FREE} AND started_at > {NOW} - make_interval(secs => per)"
+# A start counts even while its execution is parked behind a limit.
+_WINDOW = f"rate_group = given.name AND started_at > {NOW} - make_interval(secs => per)"
 # Spelt so that it cannot be taken for the condition of the ready queue's index.
 _READY = "status = 'pending' AND (ready_at IS NULL) IS FALSE"
 _LIMITED = f"limit_group = given.name AND finished_at IS NULL AND {_FREE}"
@@ -81,14 +82,27 @@ def _park(ready: str) -> str:
 
 
 _PARK_LIMITED, _PARK_RATED = _park(_LIMITED_READY), _park(_RATED_READY)
-_PARKED = f"SELECT id {_FROM} WHERE parked_behind = given.name ORDER BY priority DESC, ready_at, id"
+_PLACE = f"SELECT priority, ready_at, id {_FROM}"
+_PARKED = f"{_PLACE} WHERE parked_behind = given.name ORDER BY priority DESC, ready_at, id"
+
+
+def _ahead(ready: str) -> str:
+    """Newcomers do not count, or a stream of them would starve those that are parked.
+
+    A sample is enough: if too many are let in, their claims park them again.
+    """
+    return f"""(
+        SELECT count(*) FROM ({_PLACE} WHERE {ready} LIMIT given.n + 100) ready
+        WHERE (head.priority, ready.ready_at, ready.id) < (ready.priority, head.ready_at, head.id)
+    )"""
+
 
 _LET_IN = f"""
 UPDATE durable_tasks_execution SET parked_behind = NULL, wake_at = NULL
 WHERE id = ANY(ARRAY(
-    SELECT next.id FROM {_GROUPS}, LATERAL (
-        SELECT CASE WHEN per IS NULL THEN {_count(_RUNNING)} + {_count(_LIMITED_READY)}
-            ELSE {_count(_WINDOW)} + {_count(_RATED_READY)} END AS used
+    SELECT next.id FROM {_GROUPS}, LATERAL ({_PARKED} LIMIT 1) head, LATERAL (
+        SELECT CASE WHEN per IS NULL THEN {_count(_RUNNING)} + {_ahead(_LIMITED_READY)}
+            ELSE {_count(_WINDOW)} + {_ahead(_RATED_READY)} END AS used
         OFFSET 0
     ) use, LATERAL (
         {_PARKED} LIMIT least(greatest(n - used, 0), {_BULK}) FOR NO KEY UPDATE SKIP LOCKED
