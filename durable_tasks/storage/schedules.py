@@ -15,6 +15,9 @@ from durable_tasks.values.cron import Cron
 
 logger = logging.getLogger("durable_tasks")
 
+# With this many ticks to start, a transaction leaves the other schedules to the next.
+BATCH = 2_000
+
 
 class Entry(NamedTuple):
     name: str
@@ -28,7 +31,8 @@ name text, in_code bool, expression text, timezone text, catch_up int, next_tick
 task_name text, queue text, priority int, arguments text, captured text, tags jsonb, deadline float8
 """
 
-# An unchanged expression keeps its next tick, so that a restart loses none that is due.
+# An unchanged expression keeps its next tick, so that a restart loses none that is due. An
+# unchanged row is not even locked, so that no worker waits for someone who is pausing it.
 _PUT = f"""
 INSERT INTO durable_tasks_schedule AS schedule (
     name, in_code, expression, timezone, catch_up, next_tick, task_name, queue, priority,
@@ -37,6 +41,15 @@ INSERT INTO durable_tasks_schedule AS schedule (
 SELECT name, in_code, expression, timezone, catch_up, next_tick, task_name, queue, priority,
     arguments, captured, tags, make_interval(secs => deadline)
 FROM {db.given(_COLUMNS)}
+WHERE NOT EXISTS (
+    SELECT FROM durable_tasks_schedule WHERE name = given.name AND in_code = given.in_code
+        AND (expression, timezone, catch_up, task_name, queue, priority, arguments, captured, tags,
+            deadline)
+        IS NOT DISTINCT FROM (given.expression, given.timezone, given.catch_up, given.task_name,
+            given.queue, given.priority, given.arguments, given.captured, given.tags,
+            make_interval(secs => given.deadline))
+    OFFSET 0
+)
 ON CONFLICT (name, in_code) DO UPDATE
 SET expression = excluded.expression, timezone = excluded.timezone, catch_up = excluded.catch_up,
     task_name = excluded.task_name, queue = excluded.queue, priority = excluded.priority,
@@ -146,6 +159,8 @@ def fire(task_names: Sequence[str]) -> int:
             changes.append(
                 change | {"id": row.id, "execution_id": executions[-1].id if ticks else None}
             )
+            if len(executions) >= BATCH:
+                break
         starts.insert(executions)
         db.apply(_ADVANCE, changes)
     return len(changes)
