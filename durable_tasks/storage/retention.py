@@ -9,6 +9,8 @@ from durable_tasks.storage import db, locks
 from durable_tasks.storage.clock import NOW
 
 BATCH = 500
+# A batch also ends with the execution that brings its records and children to this many.
+MAX_ROWS = 10_000
 
 
 class Batch(NamedTuple):
@@ -24,6 +26,16 @@ _OLD_EXECUTIONS = f"""
 SELECT finished_at, id FROM durable_tasks_execution
 WHERE finished_at < {_ago("age")} AND (finished_at, id) > (%(at)s::timestamptz, %(id)s::uuid)
 ORDER BY finished_at, id LIMIT %(batch)s::int
+"""
+
+_FITTING = """
+SELECT place FROM unnest(%s::uuid[]) WITH ORDINALITY old (id, place), LATERAL (
+    SELECT FROM durable_tasks_step WHERE execution_id = old.id
+    UNION ALL
+    SELECT FROM durable_tasks_execution WHERE parent_id = old.id
+    OFFSET 0
+) owned
+OFFSET %s::int - 1 LIMIT 1
 """
 
 # Kept: what someone waits for; a parent of live children; a start that a rate still counts;
@@ -95,6 +107,8 @@ def prune_executions(
             old = db.query(_OLD_EXECUTIONS, params | {"at": after[0], "id": after[1]})
             if not old:
                 return
+            for (fitting,) in db.query(_FITTING, [db.array(id_ for _, id_ in old), MAX_ROWS]):
+                old = old[:fitting]
             after = old[-1]
             ids = [id_ for _, id_ in old]
             if not dry_run:
