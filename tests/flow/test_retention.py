@@ -1,0 +1,262 @@
+from datetime import timedelta
+from functools import partial
+
+import pytest
+
+from durable_tasks import (
+    Debounce,
+    PermanentError,
+    Rate,
+    RetryRefused,
+    Status,
+    emit,
+    emit_many,
+    get_execution,
+    task,
+)
+from durable_tasks.client import registry
+from durable_tasks.models import Burst, EmittedEvent, Step, Subscription
+from durable_tasks.storage import retention
+from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids
+from tests.storage.by_hand import meetings, pass_time, run_ready
+from tests.support.notes import notes
+
+pytestmark = pytest.mark.django_db
+DAY = timedelta(days=1)
+
+
+def prune(**options):
+    """Returns how many executions and how many events it removed."""
+    passes = (
+        retention.prune_executions(DAY, registry.longest_rate(), **options),
+        retention.prune_events(DAY, **options),
+    )
+    return tuple(sum(batch.removed for batch in each) for each in passes)
+
+
+def fail_until_fixed():
+    if "fixed" not in notes():
+        raise PermanentError("broken")
+
+
+@task
+def job(ctx, steps=1, fails=False, nap=None):
+    for _ in range(steps):
+        ctx.step("work", int)
+    if nap:
+        ctx.sleep("nap", nap)
+    if fails:
+        ctx.subscribe("lost", ParcelLost)
+        ctx.report(stage="failing")
+        ctx.step("fail", fail_until_fixed)
+    return steps
+
+
+@task
+def receiver(ctx, timeout=None, nap=None):
+    event = ctx.wait_for_event("sent", ParcelSent, timeout=timeout)
+    if nap:
+        ctx.sleep("nap", nap)
+    return event.parcel
+
+
+def test_what_ended_long_ago_goes_with_all_that_it_owns(durable):
+    job.start()
+    job.start(fails=True)
+    job.using(debounce=Debounce("job", "1m")).start().cancel()
+    emit(ParcelSent(parcel=1))
+    durable.advance("2d")
+
+    assert prune(dry_run=True) == (3, 1)
+    assert executions().count() == 3
+    assert prune() == (3, 1)
+    assert not any(model.objects.exists() for model in (Step, Subscription, Burst, EmittedEvent))
+
+
+def test_what_is_live_or_ended_lately_stays(durable):
+    kept = [job.start(nap="9d"), job.start(nap="36h"), job.using(delay="9d").start()]
+    durable.advance("2d")
+    emit(ParcelSent(parcel=1))
+    durable.drain()
+
+    assert prune() == (0, 0)
+    assert ids(executions()) == ids(kept)
+
+
+def test_the_children_of_a_live_parent_stay(durable):
+    @task
+    def parent(ctx):
+        return ctx.map("all", slow_if_odd, [0, 1])
+
+    @task
+    def slow_if_odd(ctx, number):
+        ctx.sleep("nap", "3d" if number else "1s")
+        return number
+
+    handle = parent.start()
+    durable.advance("2d")
+    assert prune() == (0, 0)
+    durable.advance("25h")
+    assert handle.result() == [0, 1]
+
+
+def test_the_children_of_a_parent_that_can_be_retried_stay(durable):
+    @task
+    def parent(ctx):
+        child = ctx.start("child", job, fails=True)
+        ctx.sleep("nap", "2d")
+        return child.result()
+
+    handle = parent.start()
+    durable.advance("49h")
+    assert prune() == (0, 0)
+
+    durable.stub_step("fail")
+    handle.retry()
+    durable.drain()
+    assert handle.result() == 1
+
+
+def test_a_loop_keeps_only_the_children_of_its_current_round(durable):
+    @task
+    def loop(ctx, number):
+        ctx.invoke("child", job, number)
+        if number < 2:
+            ctx.continue_as_new(number + 1)
+        ctx.sleep("rest", "9d")
+
+    loop.start(0)
+    durable.advance("2d")
+
+    assert prune() == (2, 0)
+    assert get_execution(executions(task_name=job.name).get().id).result() == 2
+
+
+def test_the_parent_of_a_live_child_stays(durable):
+    @task
+    def parent(ctx):
+        ctx.start("child", job.using(detached=True), nap="9d")
+
+    handle = parent.start()
+    durable.advance("2d")
+    assert handle.status() == Status.SUCCEEDED
+    assert prune() == (0, 0)
+
+
+def test_an_execution_that_another_has_begun_to_wait_for_stays(durable):
+    @task
+    def watcher(ctx, id_):
+        return ctx.wait_for_all("all", done=get_execution(id_)) and "seen"
+
+    watched = job.start()
+    durable.advance("2d")
+    watcher.start(watched.id)
+    run_ready()
+
+    assert prune() == (0, 0)
+    durable.drain()
+    assert prune() == (1, 0)
+
+
+def test_a_start_that_a_rate_still_counts_stays(durable):
+    @task(rate=Rate(1, "3d"))
+    def rare(ctx):
+        pass
+
+    rare.start()
+    durable.advance("2d")
+    assert prune() == (0, 0)
+    durable.advance("2d")
+    assert prune() == (1, 0)
+
+
+def test_an_event_stays_as_long_as_an_execution_that_received_it(durable):
+    receiver.start(nap="3d")
+    durable.drain()
+    emit_many([ParcelSent(parcel=1), ParcelLost(parcel=2)])
+    durable.advance("2d")
+    assert prune() == (0, 1)
+    durable.advance("3d")
+    assert prune() == (1, 1)
+
+
+def test_an_event_that_is_not_dispatched_yet_stays(durable):
+    emit(ParcelSent(parcel=1))
+    pass_time("2d")
+    assert prune() == (0, 0)
+
+
+def test_an_event_that_a_look_back_is_about_to_read_stays(durable):
+    @task
+    def late(ctx):
+        return ctx.wait_for_event("sent", ParcelSent.where(parcel=1).since("3d")).parcel
+
+    emit(ParcelSent(parcel=1))
+    durable.advance("2d")
+    handle = late.start()
+    run_ready()
+
+    assert prune() == (0, 0)
+    durable.drain()
+    assert handle.result() == 1
+
+
+def test_an_event_that_the_retry_of_a_timed_out_wait_would_get_stays(durable):
+    handle = receiver.start(timeout="1m")
+    durable.advance("2m")
+    emit_many([ParcelSent(parcel=1), ParcelLost(parcel=2)])
+    durable.advance("2d")
+
+    assert sum(batch.removed for batch in retention.prune_events(DAY)) == 1
+    handle.retry()
+    durable.drain()
+    assert handle.result() == 1
+
+
+def test_batches_are_small_and_get_past_what_is_kept(durable, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 2)
+
+    @task
+    def parent(ctx):
+        ctx.map("all", job, [0, 0])
+        ctx.sleep("nap", "9d")
+
+    parent.start()
+    durable.drain()
+    job.start_many([()] * 3)
+    emit_many([ParcelSent(parcel=number) for number in range(3)])
+    durable.advance("2d")
+
+    assert list(retention.prune_executions(DAY, timedelta(0))) == [(2, 0), (2, 2), (1, 1)]
+    assert list(retention.prune_events(DAY)) == [(2, 2), (1, 1)]
+
+
+def test_long_histories_make_a_batch_smaller(durable, monkeypatch):
+    monkeypatch.setattr(retention, "MAX_ROWS", 4)
+    job.start_many([(5,), (2,), (2,), (1,)])
+    durable.advance("2d")
+
+    assert [batch.removed for batch in retention.prune_executions(DAY, timedelta(0))] == [1, 2, 1]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_retry_that_meets_the_pruner_is_refused_or_keeps_its_history(durable, connect):
+    def retry(handle, accepted):
+        try:
+            handle.retry()
+            accepted.append(handle)
+        except (RetryRefused, LookupError):
+            pass
+
+    def one_batch():
+        next(retention.prune_executions(DAY, timedelta(0)), None)
+
+    for meet in meetings(connect):
+        handle, accepted = job.start(fails=True), []
+        run_ready()
+        pass_time("2d")
+        meet(one_batch, partial(retry, handle, accepted))
+
+        assert executions(id=handle.id).exists() == bool(accepted)
+        assert Step.objects.filter(execution_id=handle.id).exists() == bool(accepted)
+        run_ready()
