@@ -3,11 +3,11 @@
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
 
-.PHONY: help demo serve test chaos lint format bench venv clean
+.PHONY: help demo serve test test-pooler chaos lint format bench venv clean
 
 help: ## List these commands
-	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do \
-		printf '  make %-7s %s\n' "$$name" "$$text"; done
+	@sed -n 's/^\([a-z-]*\):.*## /\1 /p' Makefile | while read -r name text; do \
+		printf '  make %-12s %s\n' "$$name" "$$text"; done
 
 demo: venv ## Play three approvals on a real worker, killing it during one
 	@exec $(PY) -m scripts.demo
@@ -17,6 +17,9 @@ serve: venv ## Run the example site, its admin and a worker (PORT=8000)
 
 test: venv ## Run the package's tests, then the example's (ARGS="-k race -x")
 	@exec $(PY) -m scripts.run_tests $(ARGS)
+
+test-pooler: venv ## Run the integration tests through PgBouncer, which must be installed
+	@exec $(PY) -m tests.pooler $(ARGS)
 
 chaos: venv ## Run real workers under faults and check the outcome (ARGS="--seeds 1-10")
 	@exec $(PY) -m tests.chaos $(ARGS)
@@ -33,8 +36,8 @@ format: venv ## Fix what ruff can fix
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
 
-bench: venv ## Measure one worker's throughput
-	@$(WITH_DATABASE) $(PY) -m benchmarks.throughput
+bench: venv ## Measure speed beside the peers, and at scale (ARGS="no-ops steps --ours")
+	@exec $(PY) -m benchmarks.environment $(ARGS)
 
 venv: ## Create .venv, or update it if pyproject.toml changed
 	@python=$$(sh scripts/find_python.sh) && exec "$$python" -m scripts.environment
