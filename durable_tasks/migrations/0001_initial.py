@@ -526,7 +526,12 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="execution",
             index=models.Index(
-                condition=models.Q(("parked_behind", None), ("rate_group__isnull", False)),
+                condition=models.Q(
+                    ("rate_group__isnull", False),
+                    models.Q(
+                        ("parked_behind", None), ("started_at__isnull", False), _connector="OR"
+                    ),
+                ),
                 fields=["rate_group", "started_at"],
                 name="durable_execution_rated",
             ),

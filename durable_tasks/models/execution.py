@@ -116,7 +116,8 @@ class Execution(EngineModel):
             models.Index(
                 name="durable_execution_rated",
                 fields=["rate_group", "started_at"],
-                condition=Q(rate_group__isnull=False, parked_behind=None),
+                condition=Q(rate_group__isnull=False)
+                & (Q(parked_behind=None) | Q(started_at__isnull=False)),
             ),
             models.Index(
                 name="durable_execution_expiry",

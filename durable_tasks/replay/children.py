@@ -22,7 +22,7 @@ def start(
     journal.check("ctx.start()")
     address = journal.next_address(key)
     digest = fingerprint(args, kwargs)
-    record = _recall(journal, address, Kind.CHILD, digest)
+    record = journal.recall(address, Kind.CHILD, digest)
     if record is None:
         child = task._prepare(args, kwargs)._replace(parent_id=journal.claim.execution_id)
         if not task._options.may_join_another:
@@ -73,7 +73,7 @@ def map_over(
     items = list(items)
     address = journal.next_address(key)
     digest = fingerprint((items,), {})
-    record = _recall(journal, address, Kind.MAP, digest)
+    record = journal.recall(address, Kind.MAP, digest)
     if record is None:
         save = Save(journal.claim, address, Kind.MAP, result=encode(None), fingerprint=digest)
         if children := task._prepare_many([(item,) for item in items], "ctx.map()"):
@@ -94,13 +94,6 @@ def check_task(value: object, call: str) -> Task[..., Any]:
             "ctx.step()."
         )
     return value
-
-
-def _recall(journal: Journal, address: Address, kind: Kind, digest: str) -> Record | None:
-    record = journal.recall(address, kind)
-    if record and record.fingerprint != digest:
-        journal.host.arguments_changed(journal.claim, address, record)
-    return record
 
 
 def _save(journal: Journal, address: Address, kind: Kind, target: UUID, digest: str) -> Save:

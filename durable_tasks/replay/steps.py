@@ -52,8 +52,8 @@ def step(journal: Journal, key: str, call: Call, policy: Policy) -> Any:
             "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
         )
     address = journal.next_address(key)
-    record = journal.recall(address, Kind.STEP)
     digest = fingerprint(call.args, call.kwargs)
+    record = journal.recall(address, Kind.STEP, digest)
     if record is None or record.status == Outcome.OPEN:
         journal.confirm()
         journal.begin(address, Kind.STEP)
@@ -62,8 +62,6 @@ def step(journal: Journal, key: str, call: Call, policy: Policy) -> Any:
             journal.release(BackOff(journal.claim, record.deadline - journal.claim.claimed_at))
         number = record.attempts + 1 if record else 1
         record = _Attempt(journal, address, call, policy, number, digest).make()
-    elif record.fingerprint != digest:
-        journal.host.arguments_changed(journal.claim, address, record)
 
     if record.result is not None:
         # Decoded on the first run too, so that it gets exactly what a replay will.

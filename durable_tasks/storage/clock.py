@@ -16,8 +16,7 @@ def shifted(sql: str) -> str:
     """The statement with the test kit's offset applied wherever it reads the clock."""
     if not offset:
         return sql
-    microseconds = offset // timedelta(microseconds=1)
-    return sql.replace(NOW, f"({NOW} + interval '{microseconds} microseconds')")
+    return sql.replace(NOW, f"({NOW} + make_interval(secs => {offset.total_seconds():.6f}))")
 
 
 def moment_columns(moment: Moment | None) -> dict[str, Any]:
