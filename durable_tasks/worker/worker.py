@@ -19,6 +19,7 @@ from durable_tasks.worker.dispatcher import Dispatcher
 from durable_tasks.worker.heartbeat import Heartbeat
 from durable_tasks.worker.listener import Listener
 from durable_tasks.worker.pool import Pool
+from durable_tasks.worker.pruner import Pruner
 from durable_tasks.worker.service import Presence, Service
 
 logger = logging.getLogger("durable_tasks")
@@ -64,6 +65,8 @@ class Worker:
             self._dispatcher,
             self._claimer,
         ]
+        if not burst:
+            self._services.append(Pruner(presence))
         if conf.get().listen:
             self._services.append(Listener(presence, self._receive))
 
@@ -87,8 +90,8 @@ class Worker:
             found.append(f"the database has taken no heartbeat for {silence:.0f} s")
         for service in self._services:
             since = service.failing_since
-            # Polling does without the listener.
-            if since and now - since > _HICCUP and not isinstance(service, Listener):
+            # Work goes on without these two.
+            if since and now - since > _HICCUP and not isinstance(service, Listener | Pruner):
                 found.append(f"the {service.job} has been failing or stuck for {now - since:.0f} s")
         return found
 
