@@ -1,10 +1,7 @@
-"""What every workload needs: empty tables, a worker process, and the database's word on it."""
+"""For a script or a profile of this project alone: empty tables, a worker, and its progress."""
 
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +9,11 @@ from typing import Any
 from django.apps import apps
 from django.db import connection
 
-PATIENCE = 600.0
+from benchmarks.background import background
+from benchmarks.checks import PATIENCE as PATIENCE
+from benchmarks.checks import until as until
+
+WORKER = [sys.executable, "-m", "django", "run_durable_worker"]
 
 
 def one(sql: str) -> Any:
@@ -24,14 +25,6 @@ def one(sql: str) -> Any:
 def empty_tables() -> None:
     models = apps.get_app_config("durable_tasks").get_models()
     one(f"TRUNCATE {', '.join(model._meta.db_table for model in models)}")
-
-
-def until(condition: Callable[[], object], pause: float = 0.05) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"the workload has not finished after {PATIENCE:.0f} s")
-        time.sleep(pause)
 
 
 def until_count(status: str, count: int) -> None:
@@ -48,12 +41,8 @@ def seconds_at_work() -> float:
 @contextmanager
 def worker(*flags: str) -> Iterator[Path]:
     """A worker process with its default logging. Yields the file that it logs to."""
-    with tempfile.NamedTemporaryFile(suffix=".log") as log:
-        command = [sys.executable, "-m", "django", "run_durable_worker", *flags]
-        process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
-        try:
-            yield Path(log.name)
-        finally:
-            process.terminate()
-            if process.wait():
-                raise RuntimeError(f"the worker failed:\n{Path(log.name).read_text()[-2000:]}")
+    with background([*WORKER, *flags]) as running:
+        yield running.log
+        running.process.stop()
+        if running.process.wait():
+            raise running.failure()

@@ -2,6 +2,8 @@ import time
 
 from durable_tasks import Context, Event, task
 
+IO_SECONDS = 0.05
+
 
 class Ping(Event):
     number: int
@@ -41,3 +43,23 @@ def racer(ctx: Context, number: int) -> str:
 def fan_out(ctx: Context, count: int) -> int:
     print("parent ran", flush=True)
     return len(ctx.map("children", no_op, range(count)))
+
+
+@task
+def long_history(ctx: Context, count: int) -> int:
+    total = sum(ctx.step("step", identity, 1) for _ in range(count))
+    ctx.sleep("replay-it-all", "20ms")
+    return total
+
+
+@task
+def sleeper(ctx: Context, number: int) -> int:
+    ctx.sleep("nap", "1h")
+    return number
+
+
+@task
+def io_steps(ctx: Context, count: int) -> int:
+    for _ in range(count):
+        ctx.step("io", time.sleep, IO_SECONDS)
+    return count

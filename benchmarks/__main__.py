@@ -1,0 +1,81 @@
+"""Measure this project beside its peers, and at scale."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+import django
+
+from benchmarks.lab import open_lab
+from benchmarks.report import tables
+from benchmarks.results import DEFAULT_PATH, Results
+from scripts.checkout import DEV, dev_folder
+from scripts.entry import run_script
+
+QUICK_PATH = DEV / "quick-results.json"
+
+
+def main() -> int:
+    _set_up_process()
+    from benchmarks.cases import CASES
+    from benchmarks.runner import Runner
+
+    options = _parse(CASES)
+    names = [name for name in CASES if name in (options.cases or CASES)]
+    # The senders run in this process, and should not pay for scanning four libraries' objects.
+    gc.freeze()
+    dev_folder()
+    with open_lab(quick=options.quick) as lab:
+        runner = Runner(lab, options.results, options.rounds)
+        for name in names:
+            entries = [each for each in CASES[name].entries if not (options.ours and each.is_peer)]
+            runner.run(CASES[name], entries)
+
+    measured = Results(runner.results.runs, {name: runner.results.cases[name] for name in names})
+    for text in filter(None, tables.render(measured).values()):
+        print(f"\n{text}")
+    print(f"\nStored in {os.path.relpath(options.results)}.")
+    if runner.failures:
+        print(f"Failed: {', '.join(runner.failures)}.", file=sys.stderr)
+    return 1 if runner.failures else 0
+
+
+def _set_up_process() -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # These could lead a client to another server, or DBOS to its hosted services.
+    for name in [each for each in os.environ if each.startswith(("PG", "DBOS", "ABSURD"))]:
+        del os.environ[name]
+    # A placeholder. Each measurement points Django at its own database.
+    os.environ["BENCH_DATABASE_URL"] = "postgres:////nonexistent/unset"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.ours.settings"
+    django.setup()
+
+
+def _parse(cases: Collection[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(cases)}")
+    parser.add_argument("--ours", action="store_true", help="leave out the peers")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, or 1 with --quick")
+    parser.add_argument(
+        "--quick", action="store_true", help="tiny sizes, stored apart: for checking that it runs"
+    )
+    parser.add_argument("--results", type=Path, metavar="FILE", help="the JSON file to update")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.cases if name not in cases]:
+        parser.error(f"there is no case {unknown[0]!r}. Choose from {', '.join(cases)}.")
+    if options.rounds is None:
+        options.rounds = 1 if options.quick else 3
+    if options.rounds < 1:
+        parser.error(f"--rounds {options.rounds} is too low. Give 1 or more.")
+    if options.results is None:
+        options.results = QUICK_PATH if options.quick else DEFAULT_PATH
+    elif not options.results.parent.is_dir():
+        parser.error(f"--results: there is no folder {options.results.parent}.")
+    return options
+
+
+if __name__ == "__main__":
+    run_script(main)

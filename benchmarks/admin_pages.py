@@ -1,0 +1,231 @@
+"""Time each admin page beside a million executions.
+
+    python -m scripts.with_database python -m benchmarks.admin_pages [--executions N]
+
+A worker runs one execution of each kind, and SQL clones them with their records over 30 days.
+A time is that of a whole request through Django's test client, rendering included.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+
+import django
+from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.test import Client
+from django.test.utils import CaptureQueriesContext, override_settings
+
+from durable_tasks import Event, PermanentError, emit, task
+
+LIMIT_MS = 300
+REQUESTS = 7
+LONG_HISTORY = 10_000
+
+
+class Decided(Event, name="bench.decided"):
+    order: int
+    approved: bool
+
+
+class Replied(Event, name="bench.replied"):
+    order: int
+
+
+def charge(works):
+    if not works:
+        raise PermanentError("card 4242 was declined")
+
+
+@task(name="bench.plain")
+def plain(ctx, works=True):
+    ctx.step("charge", charge, works)
+
+
+@task(name="bench.approval")
+def approval(ctx, order, timeout):
+    ctx.step("post-card", int)
+    decision, reply = Decided.where(order=order), Replied.where(order=order)
+    ctx.wait_for_any("answer", decision=decision, reply=reply, timeout=timeout)
+
+
+@task(name="bench.polling")
+def polling(ctx):
+    for _ in range(50):
+        branches = {f"b{n}": Decided.where(order=-n) for n in range(4)}
+        ctx.wait_for_any("poll", timeout=0, **branches)
+
+
+def sql(statement, params=None):
+    with connection.cursor() as cursor:
+        cursor.execute(statement, params)
+        return cursor.fetchall() if cursor.description else None
+
+
+def model(name):
+    return apps.get_model("durable_tasks", name)
+
+
+def make_originals():
+    """Each kind's id and its share of the clones in percent, then the ids of special cases."""
+    kinds = {
+        "won": (approval.start(1, "1d"), 40),
+        "plain": (plain.using(tags={"tenant": "acme"}).start(), 45),
+        "timed out": (approval.start(2, 0), 4),
+        "open": (approval.start(3, "60d"), 5),
+        "failed": (plain.start(False), 2),
+    }
+    special = {"long": plain.start().id, "races": polling.start().id}
+    call_command("run_durable_worker", "--burst")
+    emit(Decided(order=1, approved=True))
+    call_command("run_durable_worker", "--burst")
+    kinds["pending"] = (plain.using(queue="mail").start(), 4)
+    return {name: (handle.id, share) for name, (handle, share) in kinds.items()}, special
+
+
+def clone(name, source, **changed):
+    """Insert the rows `old` that `source` selects, with times moved back by `plan.age`."""
+    values = {}
+    for field in model(name)._meta.concrete_fields:
+        shift = " - plan.age" if field.get_internal_type() == "DateTimeField" else ""
+        values[field.column] = changed.get(field.column, f'old."{field.column}"{shift}')
+    values = {column: value for column, value in values.items() if value}
+    table, columns = model(name)._meta.db_table, ", ".join(f'"{column}"' for column in values)
+    sql(
+        f"INSERT INTO {table} ({columns}) SELECT {', '.join(values.values())} FROM plan JOIN {table} old {source}"
+    )
+
+
+def fill(count, kinds, long_id):
+    slots = [id_ for id_, share in kinds.values() for _ in range(share)]
+    sql(
+        """
+        CREATE TEMPORARY TABLE plan AS
+        SELECT n, age, (%s::uuid[])[n * 37 %% 100 + 1] AS original, (
+            lpad(to_hex((extract(epoch FROM now() - age) * 1000)::bigint), 12, '0')
+            || '7' || left(md5(n::text), 19)
+        )::uuid AS id
+        FROM generate_series(1, %s::int) n,
+            LATERAL (SELECT interval '30 days' * (1 - n / (%s::float8 + 1)) AS age) spread
+        """,
+        [slots, count, count],
+    )
+    sql("ANALYZE plan")
+    own, event_id = "ON old.execution_id = plan.original ORDER BY n, old.id", "n + 1000000"
+    clone(
+        "Execution",
+        "ON old.id = plan.original ORDER BY n",
+        id="plan.id",
+        tags="old.tags || jsonb_build_object('order', n)",
+        dedupe_key="CASE WHEN mod(n, 10) = 0 THEN 'order-' || n END",
+    )
+    clone(
+        "Step",
+        own,
+        id=None,
+        execution_id="plan.id",
+        event_id=f"CASE WHEN old.event_id IS NOT NULL THEN {event_id} END",
+    )
+    clone("Subscription", own, id=None, execution_id="plan.id")
+    clone("FailedAttempt", own, id=None, execution_id="plan.id")
+    won = f"ON plan.original = '{kinds['won'][0]}' ORDER BY n"
+    clone("EmittedEvent", won, id=event_id, sequence=event_id)
+    long = f"ON old.execution_id = '{long_id}' AND n < {LONG_HISTORY} ORDER BY n"
+    clone("Step", long, id=None, key="'step-' || n")
+    sql("VACUUM ANALYZE")
+
+
+def pages(kinds, special):
+    from durable_tasks.insight import failures
+
+    def middle(kind):
+        clones = sql("SELECT id FROM plan WHERE original = %s ORDER BY n", [kinds[kind][0]])
+        return clones[len(clones) // 2][0]
+
+    root, events = "/admin/durable_tasks/execution/", "/admin/durable_tasks/emittedevent/"
+    old, waiting = middle("won"), middle("open")
+    race = model("Step").objects.get(execution=waiting, kind="race")
+    tag = model("Execution").objects.get(id=middle("plain")).tags["order"]
+    event = model("Step").objects.get(execution=old, kind="event").event_id
+    digest = failures.groups()[0].digest
+    return {
+        "Overview": f"{root}overview/",
+        "Executions": root,
+        "Executions, half-way down": f"{root}?before={old}",
+        "Executions, waiting": f"{root}?status=waiting",
+        "Executions, running (none)": f"{root}?status=running",
+        "Executions, one group of failures": f"{root}?status=failed&error={digest}",
+        "Executions, by task, queue and time": f"{root}?task=bench.plain&queue=mail&until=7d",
+        "Executions, a task that has none": f"{root}?task=none",
+        "Executions, by id": f"{root}?q={old}",
+        "Executions, by dedupe key": f"{root}?q=order-10",
+        "Executions, by a rare tag": f"{root}?q=order={tag}",
+        "Executions, by a tag that 45% have": f"{root}?q=tenant=acme",
+        "Execution, race won": f"{root}{old}/change/",
+        "Execution, race open, with near misses": f"{root}{waiting}/change/",
+        "Execution, failed": f"{root}{middle('failed')}/change/",
+        f"Execution of {LONG_HISTORY:,} steps": f"{root}{special['long']}/change/",
+        "Execution of 50 timed-out races, 5 lanes each": f"{root}{special['races']}/change/",
+        "Races": f"{root}races/",
+        "Races, open": f"{root}races/?state=open",
+        "Races, a task that has none": f"{root}races/?task=none",
+        "Events": events,
+        "Events that nobody received (none)": f"{events}?state=unheard",
+        "Event": f"{events}{event}/change/",
+        "Form to emit an event": f"{events}emit/?record={race.id}&branch=decision",
+        "Confirmation of a cancel": f"{root}cancel/?id={waiting}",
+    }
+
+
+def measure(client, url):
+    """The median and the slowest time in milliseconds, and the number of queries."""
+    times = []
+    for _ in range(REQUESTS):
+        started = time.perf_counter()
+        response = client.get(url)
+        times.append((time.perf_counter() - started) * 1000)
+        assert response.status_code == 200, url
+        assert 'class="errornote">' not in response.text or "overview" in url, url
+    with CaptureQueriesContext(connection) as queries:
+        client.get(url)
+    return statistics.median(times), max(times), len(queries)
+
+
+@override_settings(ALLOWED_HOSTS=["testserver"])
+def report(urls):
+    client = Client()
+    client.force_login(apps.get_model("auth", "User").objects.create_superuser("bench"))
+    print("| Page | Median ms | Slowest ms | Queries |\n|---|--:|--:|--:|")
+    medians = []
+    for name, url in urls.items():
+        median, slowest, queries = measure(client, url)
+        medians.append(median)
+        print(f"| {name} | {median:.0f} | {slowest:.0f} | {queries} |", flush=True)
+    return max(medians) < LIMIT_MS
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Time the admin's pages on a large database.")
+    parser.add_argument("--executions", type=int, default=1_000_000)
+    count = parser.parse_args().executions
+    if count < LONG_HISTORY:
+        parser.error(f"--executions must be at least {LONG_HISTORY}")
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
+    if connection.introspection.table_names():
+        parser.error("DATABASE_URL must name an empty database, which this will fill")
+    call_command("migrate", verbosity=0)
+    kinds, special = make_originals()
+    fill(count, kinds, special["long"])
+    for name in ("Execution", "Step", "EmittedEvent", "Subscription"):
+        print(f"{name}: {model(name).objects.count():,} rows")
+    print(f"Load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores\n")
+    if not report(pages(kinds, special)):
+        sys.exit(f"A page's median is over {LIMIT_MS} ms.")
+
+
+if __name__ == "__main__":
+    main()

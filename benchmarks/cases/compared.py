@@ -1,0 +1,35 @@
+"""The cases that set this project beside the peers."""
+
+from collections.abc import Callable
+
+from benchmarks import workloads
+from benchmarks.cases import lineup
+from benchmarks.cases.case import Case, Entry
+from benchmarks.lab import Lab
+from benchmarks.ours.system import Ours
+from benchmarks.results import Figures
+from benchmarks.system import System
+
+WORKLOADS: dict[str, Callable[[System, int], Figures]] = {
+    "no-ops": workloads.no_ops,
+    "steps": workloads.steps,
+    "wake-ups": workloads.wake_ups,
+    "starts": workloads.starts,
+    "latency": workloads.latency,
+}
+
+
+def _entry(workload: str, who: lineup.Contestant, delayed: bool) -> Entry:
+    def measure(lab: Lab) -> Figures:
+        with lab.system(who.kind, who.settings, delayed=delayed) as system:
+            figures = WORKLOADS[workload](system, lab.size(who.count))
+        return figures | ({"added_ms": lab.detour.added_seconds * 1000} if delayed else {})
+
+    return Entry(who.name, measure, who.settings, is_peer=who.kind is not Ours)
+
+
+CASES = [
+    Case(f"{workload}{suffix}", [_entry(workload, who, bool(suffix)) for who in contestants])
+    for suffix, table in (("", lineup.DIRECT), ("-1ms", lineup.DELAYED))
+    for workload, contestants in table.items()
+]

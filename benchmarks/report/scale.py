@@ -1,0 +1,135 @@
+"""The tables about this project alone."""
+
+from collections.abc import Iterator
+
+from benchmarks.report.figures import cell, number, spread, table, verdict
+from benchmarks.results import Results, Series
+
+Row = list[str]
+
+TENFOLD = {
+    "backlog": "Queued tasks",
+    "history": "Steps in one history",
+    "subscriptions": "Subscriptions",
+    "timers": "Due timers",
+    "map": "`ctx.map` children",
+}
+TENFOLD_LIMIT = 12
+CROWDED_TOLERANCE = 0.25
+MEMORY_LIMIT_MIB = 100
+FOUR_PROCESSES_GAIN = 3.5
+IDLE_QUERIES = 5
+IDLE_CPU_PERCENT = 1
+
+
+def tenfold(results: Results) -> str:
+    rows = []
+    for case, title in TENFOLD.items():
+        if entries := results.cases.get(case):
+            small, large = entries.get("small"), entries.get("large")
+            title += f", {cell(small, 'count')} and {cell(large, 'count')}"
+            if spread(large, "parent_runs"):
+                runs = f"{cell(small, 'parent_runs')} and {cell(large, 'parent_runs')}"
+                title += f"; the parent ran {runs} times"
+            row = [title, cell(small, "seconds"), cell(large, "seconds"), "", ""]
+            if ratio := _ratio(large, small, "seconds"):
+                row[3:] = number(ratio), verdict(f"at most {TENFOLD_LIMIT}", ratio <= TENFOLD_LIMIT)
+            rows.append(row)
+    return table(
+        ["Ten times the size", "Seconds, small", "Seconds, large", "Ratio", "Target"], rows
+    )
+
+
+def million(results: Results) -> str:
+    entries = results.cases.get("million", {})
+    empty, crowded = entries.get("empty"), entries.get("crowded")
+    if not entries:
+        return ""
+    rows = []
+    for title, figure in (
+        ("No-op tasks a second", "no_ops"),
+        ("Wake-ups a second", "wake_ups"),
+        ("Idle latency, median ms", "median_ms"),
+    ):
+        row = [title, cell(empty, figure), cell(crowded, figure), "", ""]
+        if ratio := _ratio(crowded, empty, figure):
+            loss = ratio - 1 if figure == "median_ms" else 1 - ratio
+            target = f"at most {CROWDED_TOLERANCE:.0%} worse"
+            row[3:] = f"{ratio - 1:+.0%}", verdict(target, loss <= CROWDED_TOLERANCE)
+        rows.append(row)
+    memory = [cell(empty, "peak_mib"), cell(crowded, "peak_mib"), "", _memory_verdict(crowded)]
+    rows.append(["Worker's peak memory, MiB", *memory])
+    count = spread(crowded, "count")
+    beside = f"Beside {count} waiting and {count} ended" if count else "Crowded tables"
+    return table(["Measure", "Empty tables", beside, "Change", "Target"], rows)
+
+
+def others(results: Results) -> str:
+    parts = {
+        "races": _races,
+        "processes": _processes,
+        "idle": _idle,
+        "vacuum": _vacuum,
+        "broadcast": _broadcast,
+    }
+    cases = results.cases
+    rows = [row for case, part in parts.items() if case in cases for row in part(cases[case])]
+    return table(["Measure", "Result", "Target"], rows)
+
+
+def _races(entries: dict[str, Series]) -> Iterator[Row]:
+    for name, how in (("emit", "one committed emit each"), ("emit_many", "one `emit_many`")):
+        yield [f"Races settled a second, {how}", cell(entries.get(name), "rate"), ""]
+
+
+def _processes(entries: dict[str, Series]) -> Iterator[Row]:
+    one, four = entries.get("1"), entries.get("4")
+    yield ["50 ms steps a second, 1 process", cell(one, "rate"), ""]
+    yield ["50 ms steps a second, 4 processes", cell(four, "rate"), ""]
+    if gain := _ratio(four, one, "rate"):
+        target = verdict(f"at least {FOUR_PROCESSES_GAIN}", gain >= FOUR_PROCESSES_GAIN)
+        yield ["4 processes against 1", number(gain), target]
+
+
+def _idle(entries: dict[str, Series]) -> Iterator[Row]:
+    (series,) = entries.values()
+    queries, cpu = spread(series, "queries"), spread(series, "cpu_percent")
+    if not queries or not cpu:
+        yield ["Idle worker", cell(series, "queries"), ""]
+        return
+    target = verdict(f"at most {IDLE_QUERIES}", queries.median <= IDLE_QUERIES)
+    yield ["Idle worker, queries a second", str(queries), target]
+    target = verdict(f"under {IDLE_CPU_PERCENT}", cpu.median < IDLE_CPU_PERCENT)
+    yield ["Idle worker, % of a core", str(cpu), target]
+
+
+def _vacuum(entries: dict[str, Series]) -> Iterator[Row]:
+    (series,) = entries.values()
+    yield ["No-op tasks a second, before a long transaction", cell(series, "before"), ""]
+    if not series.error:
+        burst, held = cell(series, "count"), cell(series, "held_count")
+        yield [f"The first {burst} while it is open", cell(series, "held_first"), ""]
+        yield [f"The last {burst} of {held} while it is open", cell(series, "held_last"), ""]
+        yield ["After it has ended", cell(series, "after"), ""]
+
+
+def _broadcast(entries: dict[str, Series]) -> Iterator[Row]:
+    (series,) = entries.values()
+    count = spread(series, "count") or "many"
+    yield [f"One event for {count} waiters, seconds until all end", cell(series, "seconds"), ""]
+    if not series.error:
+        memory = cell(series, "peak_mib")
+        yield ["A worker's peak memory meanwhile, MiB", memory, _memory_verdict(series)]
+        # The case fails if a worker is taken for dead.
+        target = verdict(f"no worker reaped (lease {cell(series, 'lease')} s)", True)
+        yield ["Oldest heartbeat seen meanwhile, seconds", cell(series, "longest_silence"), target]
+
+
+def _ratio(top: Series | None, bottom: Series | None, figure: str) -> float | None:
+    above, below = spread(top, figure), spread(bottom, figure)
+    return above.median / below.median if above and below else None
+
+
+def _memory_verdict(series: Series | None) -> str:
+    peak = spread(series, "peak_mib")
+    return verdict(f"under {MEMORY_LIMIT_MIB}", peak.high < MEMORY_LIMIT_MIB) if peak else ""

@@ -1,0 +1,92 @@
+"""The five workloads, written once for every system. Each checks its outcome in the database."""
+
+import random
+import time
+from statistics import median, quantiles
+
+from benchmarks.checks import require
+from benchmarks.results import Figures
+from benchmarks.system import System
+
+STEPS_PER_TASK = 10
+WAVE = 1_000
+# Calls that are made first and not timed, while connections open and statements get prepared.
+WARM_UP = 10
+# Seconds between emits. Long enough for a worker to be idle again, and uneven so that no poll
+# falls in step with them.
+IDLE_GAP = (0.03, 0.05)
+
+
+def no_ops(system: System, count: int) -> Figures:
+    _work_off(system, "no_op", list(range(count)))
+    return _rate(count, system.seconds_at_work())
+
+
+def steps(system: System, count: int) -> Figures:
+    _work_off(system, "steps", [STEPS_PER_TASK] * count)
+    require(system.recorded_steps() == count * STEPS_PER_TASK, "every step is stored")
+    return _rate(count * STEPS_PER_TASK, system.seconds_at_work())
+
+
+def wake_ups(system: System, count: int) -> Figures:
+    """In waves, so that a fast system is timed for long enough with no more tasks waiting."""
+    seconds = sending = 0.0
+    with system.worker():
+        for first in range(0, count, WAVE):
+            numbers = range(first, min(first + WAVE, count))
+            suspend(system, "waiter", numbers)
+            began = time.time()
+            for number in numbers:
+                system.emit(number)
+            sending += time.time() - began
+            system.until_count("succeeded", numbers.stop)
+            seconds += system.span()[1] - began
+            woken = system.results()[first:]
+            require(len(woken) == len(numbers) and min(woken) > began, "each woke after its emit")
+    return _rate(count, seconds) | {"emit_rate": count / sending}
+
+
+def starts(system: System, count: int) -> Figures:
+    for number in range(WARM_UP):
+        system.start(number)
+    began = time.perf_counter()
+    for number in range(count):
+        system.start(number)
+    seconds = time.perf_counter() - began
+    require(system.count("queued") == WARM_UP + count, "every start is committed")
+    return _rate(count, seconds)
+
+
+def latency(system: System, count: int) -> Figures:
+    numbers = range(WARM_UP + count)
+    sent = []
+    with system.worker():
+        suspend(system, "waiter", numbers)
+        for number in numbers:
+            time.sleep(random.uniform(*IDLE_GAP))
+            sent.append(time.time())
+            system.emit(number)
+        time.sleep(max(IDLE_GAP))
+        system.until_count("succeeded", len(numbers))
+    delays = [(woke - at) * 1000 for at, woke in zip(sent, system.results(), strict=True)]
+    require(min(delays) > 0, "each woke after its emit")
+    timed = delays[WARM_UP:]
+    return {"median_ms": median(timed), "p99_ms": quantiles(timed, n=100, method="inclusive")[-1]}
+
+
+def suspend(system: System, task: str, numbers: range) -> None:
+    system.enqueue(task, numbers)
+    system.until_count("waiting", len(numbers))
+    system.analyze()
+
+
+def _work_off(system: System, task: str, arguments: list[int]) -> None:
+    system.enqueue(task, arguments)
+    system.analyze()
+    with system.worker():
+        system.until_count("succeeded", len(arguments))
+    require(system.results() == arguments, "every task has its result")
+
+
+def _rate(count: int, seconds: float) -> Figures:
+    return {"rate": count / seconds, "seconds": seconds, "count": count}
