@@ -71,14 +71,17 @@ class Journal:
         occurrence = self._occurrences[key] = self._occurrences.get(key, 0) + 1
         return Address(key, occurrence)
 
-    def recall(self, address: Address, kind: Kind) -> Record | None:
-        """The call's record, which may be open. Raises `Cancelled` if that is its outcome."""
+    def recall(self, address: Address, kind: Kind, digest: str | None = None) -> Record | None:
+        """The call's record, which may be open. Raises `Cancelled` if that is its outcome.
+
+        `digest` is the fingerprint of the call's arguments, to compare with the recorded one.
+        """
         self.calls += 1
         record = self.claim.history.get(address)
         if record is None:
             self._last_recorded = None
             return None
-        self._visit(address, kind, record)
+        self._visit(address, kind, record, digest)
         self._unvisited.pop(record.id, None)
         self._last_visited = record.id
         self.advanced |= record.id == self.claim.just_settled
@@ -154,12 +157,17 @@ class Journal:
         self.stopped = True
         raise Suspended
 
-    def _visit(self, address: Address, kind: Kind, record: Record) -> None:
+    def _visit(
+        self, address: Address, kind: Kind, record: Record, digest: str | None = None
+    ) -> None:
         if record.kind != kind:
             raise ReplayMismatch(
                 f"The key {address.key!r} (use {address.occurrence}) is recorded as a "
                 f"{record.kind} but was replayed as a {kind}. Give the new call another key."
             )
+        ran = record.status not in (Outcome.OPEN, Outcome.CANCELLED)
+        if ran and digest is not None and digest != record.fingerprint:
+            self.host.arguments_changed(self.claim, address, record)
         self.host.replayed(self.claim, address, record)
 
     def _deliver_cancellation(self, address: Address, kind: Kind) -> Record:

@@ -4,7 +4,7 @@ Only what the history covers is run: no step, and no code past the last recorded
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from typing import Any, NamedTuple, NoReturn
@@ -13,6 +13,7 @@ from uuid import UUID
 from django.db import connections
 
 from durable_tasks.client import registry
+from durable_tasks.events.base import event_class
 from durable_tasks.exceptions import DurableTaskError
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.run import run
@@ -21,11 +22,22 @@ from durable_tasks.replay.waits import read_arrivals
 from durable_tasks.states import Cancellation, Kind, Outcome
 from durable_tasks.storage import snapshots
 from durable_tasks.storage.rows import Address, Claim, Record
-from durable_tasks.storage.writes import Answer, BackOff, Finish, Release, Save, Signal, Write
+from durable_tasks.storage.wait_changes import is_race
+from durable_tasks.storage.writes import (
+    Answer,
+    BackOff,
+    Finish,
+    Register,
+    Release,
+    Save,
+    Signal,
+    Write,
+)
 from durable_tasks.values.codec import decode, decode_arguments
 from durable_tasks.values.errors import ErrorInfo
 
 PAGE = 100
+_NAMES_SHOWN = 5
 
 
 class Finding(NamedTuple):
@@ -41,14 +53,15 @@ def rehearse() -> Iterator[tuple[UUID, Finding | None]]:
     after = UUID(int=0)
     while True:
         with snapshots.live_page(after, PAGE) as claims:
-            found = [(claim.execution_id, _rehearse(claim)) for claim in claims]
+            branches = snapshots.open_branches(claims)
+            found = [(claim.execution_id, _rehearse(claim, branches)) for claim in claims]
         if not found:
             return
         after = found[-1][0]
         yield from found
 
 
-def _rehearse(claim: Claim) -> Finding | None:
+def _rehearse(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None:
     try:
         task = registry.get(claim.task_name)
     except DurableTaskError as error:
@@ -60,7 +73,7 @@ def _rehearse(claim: Claim) -> Finding | None:
         task._signature.bind(None, *args, **kwargs)
     except (DurableTaskError, TypeError) as error:
         return Finding(claim.task_name, "", f"Its stored arguments do not fit: {error}")
-    host = _Rehearsal(claim)
+    host = _Rehearsal(claim, branches)
     if host.ahead:
         if claim.cancellation == Cancellation.REQUESTED:
             claim.cancellation = None
@@ -69,36 +82,56 @@ def _rehearse(claim: Claim) -> Finding | None:
     return host.finding
 
 
+def _read_stored_value(record: Record) -> None:
+    """The body is not let past its last record, so this reads it in the body's place."""
+    if record.kind in (Kind.SUBSCRIBE, Kind.LISTEN) and record.fingerprint:
+        event_class(record.fingerprint)
+    elif record.result and record.kind in (Kind.STEP, Kind.CHILD, Kind.MAP):
+        decode(record.result)
+    elif record.result:
+        read_arrivals(record.result, {})
+
+
+def _some_of(names: set[str]) -> str:
+    shown = ", ".join(map(repr, sorted(names)[:_NAMES_SHOWN]))
+    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
+
+
 class _Over(BaseException):
     pass
 
 
 class _Rehearsal(Host):
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, branches: Mapping[int, list[str]]) -> None:
         self.connections = [connections[alias] for alias in connections]
         self.finding: Finding | None = None
         self.ahead = {at: r for at, r in claim.history.items() if r.kind != Kind.PATCHED}
-        self._last = max((record.id for record in self.ahead.values()), default=0)
+        # A call that an earlier deploy added has a later id than the wait that follows it.
+        still_open = [r.id for r in self.ahead.values() if r.status == Outcome.OPEN]
+        self._last = max(still_open or [r.id for r in self.ahead.values()], default=0)
+        self._branches = branches
         self._claim = claim
         self._key = ""
         self._over = False
-        self._open: Address | None = None
 
     def replayed(self, claim: Claim, address: Address, record: Record) -> None:
         self._key = address.key
         self.ahead.pop(address, None)
-        if record.status == Outcome.OPEN:
-            self._open = address
-        elif record.id == self._last:
-            self._check_stored_value(record)
+        if record.id == self._last and record.status != Outcome.OPEN:
+            try:
+                _read_stored_value(record)
+            except DurableTaskError as error:
+                self._end(f"{type(error).__name__}: {error}")
             self._end()
 
     def wants_back(self, claim: Claim) -> bool:
         return False
 
     def about_to_record(self, address: Address, kind: Kind) -> None:
-        if address == self._open:
-            self._end()
+        if address in self._claim.history:
+            if not is_race(kind):
+                self._end()
+            return  # To see its branches in `write`.
         self._key = address.key
         self._end(
             f"The code makes a new {kind} call here, before {self._next_recorded()}. It would "
@@ -107,6 +140,8 @@ class _Rehearsal(Host):
         )
 
     def write(self, write: Write) -> Answer:
+        if isinstance(write, Register):
+            self._end(self._changed_branches(write), breaks=False)
         if isinstance(write, Save) and write.kind is Kind.PATCHED:
             now = self._claim.claimed_at
             return Record(0, write.kind, write.status, write.result, None, 0, "", now, None)
@@ -124,6 +159,7 @@ class _Rehearsal(Host):
             self._note(f"The body now ends before {self._next_recorded()}.", breaks=False)
 
     def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
+        self._key = address.key
         self._end(f"The {record.kind} gets other arguments than it was recorded with.")
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -137,12 +173,18 @@ class _Rehearsal(Host):
     def owns(self, error: BaseException) -> bool:
         return isinstance(error, _Over | KeyboardInterrupt)
 
-    def _check_stored_value(self, record: Record) -> None:
-        """The body is not let past its last record, so this reads it in the body's place."""
-        if record.result and record.kind in (Kind.STEP, Kind.CHILD, Kind.MAP):
-            decode(record.result)
-        elif record.result:
-            read_arrivals(record.result, {})
+    def _changed_branches(self, race: Register) -> str:
+        # Not there if the race has been settled or removed since its history was read.
+        before = self._branches.get(self._claim.history[race.address].id)
+        if before is None:
+            return ""
+        old, new = set(before), {branch.name for branch in race.branches}
+        changes = [
+            f"{verb} {_some_of(names)}"
+            for verb, names in (("gain", new - old), ("lose", old - new))
+            if names
+        ]
+        return f"The open race would {' and '.join(changes)}." if changes else ""
 
     def _next_recorded(self) -> str:
         if not self.ahead:

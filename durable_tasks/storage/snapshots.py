@@ -1,10 +1,12 @@
 """Reading live executions as a claim would, without claiming them."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
 from uuid import UUID
 
+from durable_tasks.states import Outcome
 from durable_tasks.storage import db, records
 from durable_tasks.storage.claims import CLAIM_COLUMNS
 from durable_tasks.storage.clock import NOW
@@ -13,6 +15,10 @@ from durable_tasks.storage.rows import Claim
 _PAGE = f"""
 SELECT {CLAIM_COLUMNS}, false, {NOW} FROM durable_tasks_execution
 WHERE id > %s::uuid AND finished_at IS NULL ORDER BY id LIMIT %s::int
+"""
+
+_DETAILS = """
+SELECT id, detail FROM durable_tasks_step WHERE id = ANY(%s::bigint[]) AND detail IS NOT NULL
 """
 
 
@@ -30,6 +36,15 @@ def live_page(after: UUID, size: int) -> Iterator[list[Claim]]:
         records.load_histories(claims)
         yield claims
         db.roll_back()
+
+
+def open_branches(claims: Sequence[Claim]) -> dict[int, list[str]]:
+    """The names of the branches of each open wait, by the id of its record."""
+    ids = [r.id for claim in claims for r in claim.history.values() if r.status == Outcome.OPEN]
+    return {
+        id_: [branch["name"] for branch in json.loads(detail)["branches"]]
+        for id_, detail in db.query(_DETAILS, [db.array(ids)])
+    }
 
 
 @contextmanager

@@ -51,6 +51,8 @@ def reference_to(cls: type) -> Node:
     fix = "Define the class at the top level of a module, under its own name."
     if type(reference) is list:
         fix = f"Give it a name at the top level of a module: class Named({cls.__name__}): ..."
+    elif (path := reference.replace(":", ".")) in conf.get().renamed_types:
+        fix = f"Remove {path!r} from DURABLE_TASKS['RENAMED_TYPES'], or use the class it names."
     raise Refusal(f"a {cls.__name__}, whose class cannot be found again by name,", fix)
 
 
