@@ -1,0 +1,67 @@
+"""Brings executions into every state that a snapshot should hold."""
+
+from unittest.mock import patch
+
+from durable_tasks import Debounce, emit, schedule
+from durable_tasks.client import registry
+from durable_tasks.storage import claims, timers, workers
+
+
+def arrange(durable, code):
+    """Returns the executions' handles by label."""
+    code.outage = True
+    plain = (
+        *("backing_off", "body_backing_off", "failing", "settled", "filtered", "buffered"),
+        *("handle_wait", "all_of", "some_of", "look_back", "parent", "fan_out", "compensating"),
+        "expiring",
+    )
+    started = {name: getattr(code, name).start() for name in plain}
+    started |= {
+        "succeeded": code.echo.using(dedupe_key="once", tags={"order": 1}).start(code.VALUES),
+        "delayed": code.echo.using(delay="1h", queue="slow", priority=3).start("delayed"),
+        "values": code.values.start(code.VALUES),
+        "cancelled": code.single.start("nobody"),
+        "cancel_requested": code.single.start("nobody"),
+        "single": code.single.start("single"),
+        "undispatched": code.single.start("undispatched"),
+        "mailbox": code.mailbox.start([]),
+        "race_inline": code.race.start("inline", "1d", "1d"),
+        "race_handle": code.race.start("by", "1d", "1d"),
+        "race_timer": code.race.start("nobody", "1h", "2h"),
+        "race_timeout": code.race.start("nobody", "2h", "1h"),
+        "rationed": code.rationed.start(1),
+        "parked": code.rationed.start(2),
+    }
+    debounced = code.echo.using(debounce=Debounce("burst", "1h"))
+    debounced.start("first")
+    started["debounced"] = debounced.start("last")
+    schedule("daily", code.echo, "0 12 * * *", "scheduled")
+    durable.drain()
+
+    for number in (1, 2, 3):
+        emit(code.Ping(to="mailbox", number=number))
+    emit(code.Ping(to="buffered", number=1), dedupe_key="once")
+    emit(code.Ping(to="early", number=1))
+    emit(code.Ping(to="all b"))
+    started["cancelled"].cancel("no longer needed", force=True)
+    started["compensating"].cancel()
+    started["running"] = code.interrupted.start()
+    durable.drain()
+
+    # From here on nothing is drained, as when all workers have just stopped.
+    _claim_when_due(durable, code)
+    started["cancel_requested"].cancel()
+    started["ready"] = code.echo.start("ready")
+    emit(code.Ping(to="undispatched", number=1))
+    emit(code.Signup(user=1))
+    return started
+
+
+def _claim_when_due(durable, code):
+    """Leave `interrupted` claimed by a worker that never comes back."""
+    with patch.dict(registry._tasks):
+        del registry._tasks[code.interrupted.name]
+        durable.advance("2m")
+    scope = claims.Scope([code.interrupted.name])
+    timers.fire_all(timers.agenda(scope.task_names), scope.task_names)
+    assert claims.claim(workers.register(scope, 1), scope, 1).claims

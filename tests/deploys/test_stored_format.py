@@ -1,0 +1,112 @@
+"""What any release has stored, every later one must load, migrate and finish.
+
+If this fails, fix the code or add a migration. Never rewrite the snapshot of a released version.
+"""
+
+import json
+import re
+
+import pytest
+
+from durable_tasks import ExecutionCancelled, ExecutionFailed, Status, emit, get_execution
+from durable_tasks.models import EmittedEvent, Execution, Subscription, Worker
+from durable_tasks.states import Kind, Outcome
+from durable_tasks.storage import workers
+from durable_tasks.values.unpacking import _UNPACKERS
+from tests.deploys.scratch import migrate, migration_names, scratch_schema
+from tests.deploys.stored import snapshot
+
+SNAPSHOTS = sorted(snapshot.FOLDER.glob("*.json"))
+
+PINGS = ["single", "filtered", "handle", "child", "inline", "by handle", "all a"]
+
+RESULTS = {
+    "ready": "ready",
+    "delayed": "delayed",
+    "debounced": "last",
+    "running": 2,
+    "body_backing_off": 2,
+    "settled": [True, 3, "timeout", "cancelled", True, True],
+    "single": 9,
+    "filtered": 9,
+    "handle_wait": 9,
+    "parent": 9,
+    "buffered": 1,
+    "undispatched": 1,
+    "look_back": 1,
+    "mailbox": [1, 2, 3, 9],
+    "race_inline": "inline",
+    "race_handle": "handle",
+    "race_timer": "timer",
+    "race_timeout": "timeout",
+    "all_of": ["b", "a"],
+    "some_of": ["b", "a"],
+    "fan_out": [0, 60, 61],
+    "rationed": 1,
+    "parked": 2,
+}
+
+
+def results_of(task):
+    ids = Execution.objects.filter(task_name=task.name).values_list("id", flat=True)
+    return [get_execution(id_).result() for id_ in ids]
+
+
+@pytest.mark.parametrize("path", SNAPSHOTS, ids=lambda path: path.stem)
+def test_stored_executions_load_migrate_and_finish(transactional_db, durable, findings, path):
+    with scratch_schema(), snapshot.project() as code:
+        ids = snapshot.load(path)
+        migrate(migration_names()[-1])
+        handles = {label: get_execution(id_) for label, id_ in ids.items()}
+        # A fingerprint that is now computed otherwise would show here, and fail the kit too.
+        assert findings() == []
+
+        with pytest.raises(ExecutionFailed, match="the bank is down"):
+            handles["failing"].result()
+        handles["failing"].retry()
+        workers.reap(Worker.objects.get().id, known_dead=True)
+        assert code.echo.using(dedupe_key="once").start(0).id == handles["succeeded"].id
+        assert Execution.objects.tagged(order=1).get().id == handles["succeeded"].id
+        emit(code.Ping(to="buffered"), dedupe_key="once")
+        durable.drain()
+        assert EmittedEvent.objects.filter(state="duplicate").count() == 1
+        for early in ("delayed", "debounced", "parked", "backing_off", "values", "race_timer"):
+            assert handles[early].status() in ("pending", "waiting"), early
+
+        for to in [*PINGS, "mailbox"]:
+            emit(code.Ping(to=to, number=9))
+        durable.advance("25h")
+
+        assert {label: handles[label].result() for label in RESULTS} == RESULTS
+        # The text of a value shows its type, scale, zone and order, which `==` does not.
+        for read in (handles["succeeded"].result(), *handles["values"].result()):
+            assert (read, repr(read)) == (code.VALUES, repr(code.VALUES))
+        for label in ("backing_off", "failing"):
+            assert handles[label].result()[0] == handles[label].progress()["first_key"]
+        assert handles["backing_off"].result()[1] == 2
+        for label in ("cancelled", "cancel_requested", "compensating", "expiring"):
+            with pytest.raises(ExecutionCancelled):
+                handles[label].result()
+        assert sorted(code.ran) == ["after", "undo"]
+        assert results_of(code.welcome) == [1]
+        assert "nightly" in results_of(code.nightly)
+        assert "scheduled" in results_of(code.echo)
+        assert not Execution.objects.filter(finished_at=None).exists()
+        assert not Subscription.objects.exists()
+
+
+def test_the_snapshots_cover_every_state_kind_of_wait_and_tag():
+    rows = [row for path in SNAPSHOTS for row in json.loads(path.read_text())["rows"]]
+    steps = [row for table, row in rows if table == "durable_tasks_step"]
+    executions = [row for table, row in rows if table == "durable_tasks_execution"]
+    assert {row["status"] for row in executions} == set(Status)
+    for column in ("parked_behind", "debounced", "held", "continuation", "expires_at"):
+        assert any(row[column] for row in executions), column
+    assert {row["status"] for row in steps} == set(Outcome)
+    # The record of a continuation is deleted with the history that it ends.
+    assert {row["kind"] for row in steps} | {Kind.CONTINUE} == set(Kind)
+    waits = {"step", "sleep", "wait", "race", "wait_for_all", "wait_for_some"}
+    assert {row["kind"] for row in steps if row["status"] == "open"} == waits
+    results = "".join(row["result"] or "" for row in steps)
+    assert set(re.findall(r'\{"(\$\w+)":', results)) == set(_UNPACKERS)
+    assert {"durable_tasks_schedule", "durable_tasks_burst"} <= {table for table, _ in rows}
