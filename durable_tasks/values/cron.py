@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import takewhile
+from itertools import islice, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -70,17 +70,12 @@ def next_tick(cron: Cron, after: datetime) -> datetime:
 
 def due_ticks(cron: Cron, first: datetime, now: datetime) -> list[datetime]:
     """Of the ticks from `first` until now, those that are to run."""
-    # Look ever further back rather than walk through all of a long downtime. CronSim's own
-    # reverse mode will not do: it never gets past a time that a clock change skipped.
-    ticks: deque[datetime] = deque(maxlen=max(cron.catch_up, 1))
-    span = _ON_TIME
-    while True:
-        start, span = max(first, now - span), span * 2
-        ticks.clear()
-        ticks.extend([first] if start == first else [])
-        ticks.extend(takewhile(lambda tick: tick <= now, _ticks(cron, start)))
-        if start == first or len(ticks) == ticks.maxlen:
-            break
+    # After long downtime, skip ahead rather than walk through every tick that was missed.
+    back = CronSim(cron.expr, now.astimezone(ZoneInfo(str(cron.timezone))), reverse=True)
+    recent = takewhile(lambda tick: tick > first, (tick.astimezone(UTC) for tick in back))
+    start = next(islice(recent, cron.catch_up + 2, None), first)
+    ticks = deque([start], maxlen=max(cron.catch_up, 1))
+    ticks.extend(takewhile(lambda tick: tick <= now, _ticks(cron, start)))
     return [tick for tick in ticks if cron.catch_up or now - tick <= _ON_TIME]
 
 
