@@ -73,7 +73,9 @@ class Saboteur:
             self._lose_clients_answer,
         ]
         strikes = [self._freeze_dispatcher, self._partition, *each_round * rounds]
-        strikes += [self._black_hole] * (rounds - 1) + [self._crash] * rounds
+        strikes += [self._black_hole] * (rounds - 1)
+        # Every run has an outage that outlasts the lease, and leaves ticks to catch up on.
+        strikes += [partial(self._crash, (LEASE_SECONDS + 0.5, 0)[n % 2]) for n in range(rounds)]
         self._dice.shuffle(strikes)
         # In the second half, so that most faults meet synchronous replication.
         strikes.insert(self._dice.randint(len(strikes) // 2, len(strikes)), self._fail_over)
@@ -143,9 +145,9 @@ class Saboteur:
         with self._fault(FaultKind.LOST_ANSWER, None):
             until("a commit from the client", self._client_proxy.lose_next_commit_answer().is_set)
 
-    def _crash(self, _: Host) -> None:
+    def _crash(self, seconds: float, _: Host) -> None:
         with self._fault(FaultKind.CRASH, None):
-            self._servers.crash_and_recover(after=self._dice.choice([0, LEASE_SECONDS + 0.5]))
+            self._servers.crash_and_recover(after=seconds)
 
     def _fail_over(self, _: Host) -> None:
         with self._fault(FaultKind.FAILOVER, None):
