@@ -3,7 +3,7 @@
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
 
-.PHONY: help demo serve test test-pooler chaos lint format bench venv clean
+.PHONY: help demo serve test test-pooler test-oldest test-newest test-install docs chaos lint format bench venv clean
 
 help: ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1 /p' Makefile | while read -r name text; do \
@@ -20,6 +20,18 @@ test: venv ## Run the package's tests, then the example's (ARGS="-k race -x")
 
 test-pooler: venv ## Run the integration tests through PgBouncer, which must be installed
 	@exec $(PY) -m tests.pooler $(ARGS)
+
+test-oldest: venv ## Run most tests on the oldest supported Python and libraries
+	@exec $(PY) -m scripts.versions oldest $(ARGS)
+
+test-newest: venv ## The same on the newest Python and Django, with the Tasks API's tests
+	@exec $(PY) -m scripts.versions newest $(ARGS)
+
+test-install: venv ## Install the wheel and the git URL into new projects, and follow the docs
+	@$(WITH_DATABASE) $(PY) -m pytest tests/install $(ARGS)
+
+docs: venv ## Build the manual into site/
+	$(PY) -m mkdocs build --strict
 
 chaos: venv ## Run real workers under faults and check the outcome (ARGS="--seeds 1-10")
 	@exec $(PY) -m tests.chaos $(ARGS)

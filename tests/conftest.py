@@ -3,6 +3,9 @@ import pytest
 from tests.support.processes import WorkerProcess
 from tests.support.threads import OtherConnection
 
+# It needs a package index, so it has a make target of its own.
+collect_ignore = ["install"]
+
 
 @pytest.fixture
 def start_worker(request, transactional_db, tmp_path):

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from scripts.conda_forge import fetch
 from scripts.errors import SetupError
 from scripts.postgres.account import server_account
-from scripts.postgres.conda_forge import fetch_postgres
+from scripts.postgres.folders import kept_root
 
 MINIMUM_VERSION = 14
 # Packagers keep the server off PATH so that several versions can be installed at once.
@@ -39,7 +40,7 @@ def find_binaries() -> Binaries:
     if not choice and (installed := installed_binaries()):
         return installed
     if not choice or choice == "conda-forge":
-        return _require(fetch_postgres(MINIMUM_VERSION), "Run `make clean` to fetch it again.")
+        return _require(_fetch(), "Run `make clean` to fetch it again.")
     return _require(
         Path(choice).resolve(),
         "Set POSTGRES_BIN to the folder that holds `postgres` and `initdb`, or to 'conda-forge'.",
@@ -88,3 +89,8 @@ def _require(folder: Path, fix: str = "") -> Binaries:
                 f"{folder} holds PostgreSQL {version}; {MINIMUM_VERSION} or later is needed. {fix}"
             )
     return Binaries(folder, version)
+
+
+def _fetch() -> Path:
+    otherwise = f"install PostgreSQL {MINIMUM_VERSION} or later, or set DATABASE_URL"
+    return fetch(f"postgresql >={MINIMUM_VERSION}", kept_root() / "postgresql", otherwise)

@@ -13,7 +13,7 @@ def machine(monkeypatch):
         monkeypatch.delenv("POSTGRES_BIN", raising=False)
         monkeypatch.setenv("PATH", str(folder / "bin"))
         monkeypatch.setattr(binaries, "USUAL_PLACES", [f"{folder}/pg-*"])
-        monkeypatch.setattr(binaries, "fetch_postgres", lambda _: install(folder / "fetched", 18))
+        monkeypatch.setattr(binaries, "_fetch", lambda: install(folder / "fetched", 18))
         yield folder
 
 

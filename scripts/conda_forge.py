@@ -1,4 +1,4 @@
-"""PostgreSQL for a machine that has none."""
+"""Programs that the machine lacks, from conda-forge."""
 
 import asyncio
 import os
@@ -9,26 +9,22 @@ from pathlib import Path
 from scripts.checkout import dev_folder
 from scripts.errors import SetupError
 from scripts.locks import lock
-from scripts.postgres.folders import kept_root
 
 
-def fetch_postgres(minimum_version: int) -> Path:
+def fetch(spec: str, prefix: Path, otherwise: str) -> Path:
     """Return the folder of programs, after installing them if this is the first call."""
-    prefix = kept_root() / "postgresql"
     complete = prefix / ".installed-at"
     with lock(dev_folder() / "conda-forge.lock"):
         # The programs hold their own path, so a moved checkout needs them installed again.
         if not complete.exists() or complete.read_text() != str(prefix):
-            print("Fetching PostgreSQL from conda-forge (once) ...", file=sys.stderr)
+            print(f"Fetching {spec} from conda-forge (once) ...", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
             umask = os.umask(0o022)  # Another account may have to run them.
             try:
-                asyncio.run(_install(f"postgresql >={minimum_version}", prefix))
+                asyncio.run(_install(spec, prefix))
             except Exception as error:  # rattler's errors share no base class.
                 raise SetupError(
-                    f"could not fetch PostgreSQL from conda-forge: {error}\n"
-                    f"Try again, install PostgreSQL {minimum_version} or later, "
-                    "or set DATABASE_URL."
+                    f"could not fetch {spec} from conda-forge: {error}\nTry again, or {otherwise}."
                 ) from error
             finally:
                 os.umask(umask)

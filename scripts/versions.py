@@ -1,0 +1,75 @@
+"""Run the tests at one end of the supported versions, in an environment of its own."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from scripts.checkout import ROOT, dev_folder
+from scripts.conda_forge import fetch
+from scripts.entry import run_script
+from scripts.environment import fingerprint
+from scripts.errors import SetupError
+from scripts.postgres import scratch_database
+from scripts.processes import run_in_foreground
+
+TOOLS = [
+    "django-environ",
+    "factory-boy",
+    "freezegun",
+    "hypothesis",
+    "opentelemetry-sdk",
+    "pytest",
+    "pytest-django",
+    "pytest-timeout",
+    "time-machine",
+]
+
+# What depends on the libraries' versions. The long tests of faults are left to `make test`.
+SHARED = ["test_end_to_end.py", "test_checks.py", "test_public_api.py", "admin", "events", "values"]
+
+
+class End(NamedTuple):
+    python: str
+    packages: list[str]
+    suites: list[str]
+
+
+ENDS = {
+    "oldest": End(
+        "3.11",
+        ["django==5.2.*", "psycopg[binary,pool]==3.2.*", "pydantic==2.7.*", "cronsim==2.7"],
+        SHARED,
+    ),
+    "newest": End(
+        "3.14",
+        ["django>=6", "psycopg[binary,pool]"],
+        [*SHARED, "backend", "client", "management", "observability", "testing"],
+    ),
+}
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name not in ENDS:
+        raise SetupError(
+            f"name one end: python -m scripts.versions {'|'.join(ENDS)} [ARGUMENT ...]"
+        )
+    end, prefix = ENDS[name], dev_folder() / name
+    python = fetch(f"python {end.python}.* *cp*", prefix / "python", "check the network") / "python"
+    venv, stamp = prefix / "venv", prefix / "installed-from"
+    wanted = f"{fingerprint()} {end.packages} {TOOLS}"
+    if not stamp.exists() or stamp.read_text() != wanted:
+        install = [venv / "bin" / "pip", "install", "--quiet", "--editable", ROOT]
+        if run_in_foreground([python, "-m", "venv", "--clear", venv]) or run_in_foreground(
+            [*install, *end.packages, *TOOLS]
+        ):
+            raise SetupError(f"could not set up {venv}. Fix what it says, and run make again.")
+        stamp.write_text(wanted)
+    with scratch_database() as url:
+        os.environ["DATABASE_URL"] = url
+        selection = arguments or [f"tests/{suite}" for suite in end.suites]
+        return run_in_foreground([venv / "bin" / "python", "-m", "pytest", *selection])
+
+
+if __name__ == "__main__":
+    run_script(main)
