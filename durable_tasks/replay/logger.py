@@ -6,7 +6,7 @@ from durable_tasks.replay.journal import Journal
 
 
 class ReplayLogger(logging.LoggerAdapter[logging.Logger]):
-    """Says each thing once: it is silent where an earlier run has already been."""
+    """Silent while the body replays calls that are already recorded."""
 
     def __init__(self, module: str, journal: Journal) -> None:
         claim = journal.claim

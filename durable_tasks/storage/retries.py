@@ -35,6 +35,15 @@ LEFT JOIN durable_tasks_step step ON step.id = failed_step_id
 WHERE execution.id = %s::uuid
 """
 
+_LIVE_WITH_ITS_KEY = f"""
+SELECT rival.id FROM durable_tasks_execution failed, LATERAL (
+    SELECT id FROM durable_tasks_execution
+    WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key AND status IN {db.LIVE}
+    LIMIT 1
+) rival
+WHERE failed.id = %s::uuid
+"""
+
 _LATER_CALLS = """
 SELECT kind, key FROM durable_tasks_step
 WHERE execution_id = %s::uuid AND continuation = %s::int AND id > %s::bigint AND ordinal <= 0
@@ -103,6 +112,11 @@ def _check_one(execution_id: UUID, *, force: bool) -> _Failure:
         state = f"its status is {rows[0][0]!r}" if rows else "it no longer exists"
         raise RetryRefused(f"Only a failed execution can be retried, not {execution_id}: {state}.")
     failure = _Failure(*rows[0])
+    if not force and (rivals := db.query(_LIVE_WITH_ITS_KEY, [execution_id])):
+        raise RetryRefused(
+            f"Execution {rivals[0][0]} is live with the same dedupe_key as {execution_id}. "
+            "Let it end first, or pass force=True to run both."
+        )
     from_race = not failure.record_id and ErrorInfo.loads(failure.error or "").type == "ChildFailed"
     if from_race and not force:
         raise RetryRefused(

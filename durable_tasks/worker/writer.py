@@ -93,4 +93,7 @@ class Writer(Service):
         except Exception as second:
             if db.is_transient(second):
                 raise
-        self._answer(pending, Signal.FENCED)
+            self._on_answer(failure, Signal.FENCED)
+        # Its answer stays FENCED, which ends the run.
+        if pending.answered:
+            pending.answered.release()

@@ -250,3 +250,22 @@ def test_a_retry_asked_for_twice_in_one_transaction_happens_once(transactional_d
     durable.drain()
 
     assert call.call_count == 2
+
+
+def test_a_retry_is_refused_while_another_live_execution_holds_its_dedupe_key(durable):
+    @task
+    def sync(ctx, fail):
+        if fail:
+            raise PermanentError("down")
+        ctx.sleep("pause", "1h")
+
+    keyed = sync.using(dedupe_key="account", dedupe_while="live")
+    failed = keyed.start(True)
+    durable.drain()
+    live = keyed.start(False)
+
+    with pytest.raises(RetryRefused, match=str(live.id)):
+        failed.retry()
+    durable.advance("1h")
+    failed.retry()
+    assert failed.status() == Status.PENDING
