@@ -40,9 +40,10 @@ OFFSET %s::int - 1 LIMIT 1
 
 # Kept: what someone waits for; a parent of live children; a start that a rate still counts;
 # and the children of a parent that may yet replay or retry them.
+# The age is spelt so that no plan can read the whole index of ended executions for it.
 _UNNEEDED = f"""
 SELECT id FROM durable_tasks_execution old
-WHERE id = ANY(%(ids)s::uuid[]) AND finished_at + interval '0' < {_ago("age")}
+WHERE id = ANY(%(ids)s::uuid[]) AND coalesce(finished_at, 'infinity') < {_ago("age")}
     AND (rate_group IS NULL OR started_at < {_ago("window")})
     AND NOT EXISTS (SELECT FROM durable_tasks_subscription WHERE target = old.id OFFSET 0)
     AND NOT EXISTS (

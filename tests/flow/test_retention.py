@@ -16,8 +16,8 @@ from durable_tasks import (
 )
 from durable_tasks.client import registry
 from durable_tasks.models import Burst, EmittedEvent, Step, Subscription
-from durable_tasks.storage import retention
-from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids
+from durable_tasks.storage import db, retention
+from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids, now
 from tests.storage.by_hand import meetings, pass_time, run_ready
 from tests.support.notes import notes
 
@@ -260,3 +260,18 @@ def test_a_retry_that_meets_the_pruner_is_refused_or_keeps_its_history(durable, 
         assert executions(id=handle.id).exists() == bool(accepted)
         assert Step.objects.filter(execution_id=handle.id).exists() == bool(accepted)
         run_ready()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_batch_reads_only_its_own_rows_although_the_statistics_are_stale(monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 50)
+    read = "SELECT pg_stat_get_xact_tuples_returned('durable_execution_ended'::regclass)"
+    with db.transaction():
+        job.start_many([()] * 3000)
+        db.query("ANALYZE durable_tasks_execution")
+        executions().update(status=Status.SUCCEEDED, finished_at=now() - 2 * DAY)
+        ((before,),) = db.query(read)
+
+        assert next(retention.prune_executions(DAY, timedelta(0))) == (50, 50)
+        assert db.query(read)[0][0] - before < 500
+        db.roll_back()
