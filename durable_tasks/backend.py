@@ -80,7 +80,7 @@ class DurableBackend(BaseTaskBackend):
         )
         args, kwargs = normalize_json(args), normalize_json(kwargs)
         handle = options.start(*args, **kwargs)
-        result = _read(handle.id)
+        result: TaskResult[Any, Any] = _read(handle.id)
         task_signals.task_enqueued.send(type(self), task_result=result)
         return result
 
