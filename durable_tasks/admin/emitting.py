@@ -84,6 +84,7 @@ def _review(event: NewEvent, branch: Branch | None) -> dict[str, Any]:
         "listeners": listeners.found[:_MAX_LISTED],
         "how_many": counted(len(listeners.found), "open subscription", capped=listeners.capped),
         "mismatches": Sieve(branch.conditions).mismatches(facts) if branch else [],
+        "triggered": event_log.triggered(event.name, event.payload),
         "original": event_log.holder_of(event.name, event.dedupe_key),
     }
 

@@ -1,5 +1,7 @@
 """The routes to events, and the page of one."""
 
+from datetime import timedelta
+
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
@@ -39,6 +41,8 @@ class EventAdmin(EngineAdmin):
             original=event_log.holder_of(found.name, found.dedupe_key),
             how_many=counted(len(receivers.found), "subscription", capped=receivers.capped),
             receivers=section(screen.request, "receivers", receivers.found, list),
+            triggered=event_log.triggered(found.name, found.payload),
+            soon_after=found.dispatched_at and found.dispatched_at + timedelta(seconds=2),
             latecomers=listening[:10] if unheard else [],
             refresh=2 if found.state == Dispatch.PENDING else None,
         )

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.utils import timezone
 
-from durable_tasks.insight import event_log, listing, race_list
+from durable_tasks.insight import event_log, listing, race_list, schedule_list
 from durable_tasks.insight.reading import aware
 from durable_tasks.states import Dispatch, Outcome, Status
 from durable_tasks.values.durations import to_timedelta
@@ -35,15 +35,15 @@ def _text(label: str, **attrs: str) -> forms.CharField:
 
 
 def _age(label: str, hint: str) -> _Moment:
-    attrs = {"placeholder": hint, "size": "12", "list": "ages"}
+    attrs = {"placeholder": hint, "size": "10", "list": "ages"}
     return _Moment(label=label, required=False, widget=forms.TextInput(attrs))
 
 
 class ExecutionFilter(forms.Form):
-    q = _text("Search", placeholder="id, tag=value or dedupe key", size="26")
+    q = _text("Search", placeholder="id, tag=value or dedupe key", size="24")
     status = forms.ChoiceField(choices=_ANY + Status.choices, required=False)
-    task = _text("Task", list="tasks")
-    queue = _text("Queue", list="queues", size="9")
+    task = _text("Task", list="tasks", size="16")
+    queue = _text("Queue", list="queues", size="7")
     since = _age("Created since", "2h, or a date")
     until = _age("Created before", "1d, or a date")
     error = forms.CharField(required=False, widget=forms.HiddenInput)
@@ -87,3 +87,15 @@ class EventFilter(forms.Form):
     def query(self) -> event_log.Query:
         data = self.cleaned_data
         return event_log.Query(data["name"], data["state"], data["q"])
+
+
+class ScheduleFilter(forms.Form):
+    q = _text("Search", placeholder="part of a name or a task", size="30")
+    state = forms.ChoiceField(
+        choices=[*_ANY, ("active", "Active"), ("paused", "Paused")], required=False
+    )
+    before = forms.IntegerField(required=False)
+
+    def query(self) -> schedule_list.Query:
+        state = self.cleaned_data["state"]
+        return schedule_list.Query(self.cleaned_data["q"], state == "paused" if state else None)

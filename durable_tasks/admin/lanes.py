@@ -124,7 +124,7 @@ def _lane(
         remaining=_percent(axis.x(ahead)) if ahead else "",
         arrival=_percent(axis.x(arrived)) if arrived else "",
         misses=[_percent(axis.x(moment)) for moment in misses],
-        breaks=[_percent(x) for x in axis.breaks],
+        breaks=[_percent(x) for x in axis.breaks if axis.x(since) < x < axis.x(ahead or stop)],
         is_cut_off=bool(branch.closed_at and not arrived),
         note=_note(branch, began, until, is_settled),
     )
@@ -138,11 +138,11 @@ def _note(branch: Branch, began: datetime, until: datetime, is_settled: bool) ->
         return f"{gap} {'left' if branch.due_at > until else 'overdue'}"
     notes = []
     if branch.since and branch.since < began and branch.kind != Kind.WAIT:
-        notes.append(f"listening since {roughly(began - branch.since)} before")
+        notes.append(f"listening {roughly(began - branch.since)} earlier")
     if branch.closed_at:
         notes.append("closed")
     elif is_settled and not branch.counted:
-        notes.append("not closed")
+        notes.append("kept open")
     return ", ".join(notes)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.http import HttpResponse
 
 from durable_tasks.admin.screen import Screen
-from durable_tasks.insight import failures, shares, stats
+from durable_tasks.insight import failures, limits, reading, shares, stats
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.words import roughly
 
@@ -33,6 +33,8 @@ class Slice:
 def view(screen: Screen) -> HttpResponse:
     found = stats.read()
     pulse = found.pulse
+    with reading.by_index():
+        lines = limits.lines()
     ready = Backlog(
         sum(queue.ready.count for queue in pulse.queues),
         capped=any(queue.ready.capped for queue in pulse.queues),
@@ -47,6 +49,8 @@ def view(screen: Screen) -> HttpResponse:
         outbox=_figure(pulse.outbox),
         timers=_figure(pulse.timers),
         queues=[(queue, _figure(queue.ready)) for queue in pulse.queues],
+        lines=lines,
+        more_lines=len(lines) == limits.MAX_GROUPS,
         workers=[(worker, roughly(pulse.now - worker.heartbeat_at)) for worker in pulse.workers],
         failures=found.failures[:MAX_ROWS],
         more_failures=len(found.failures[MAX_ROWS:]),

@@ -13,8 +13,9 @@ from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import reverse
+from django.utils import timezone
 
-from durable_tasks.models import EmittedEvent, Execution
+from durable_tasks.models import EmittedEvent, Execution, Schedule
 from durable_tasks.values.errors import clean_text
 
 # A browser would hide these, or let them reverse the text around them.
@@ -33,6 +34,7 @@ TABS = [
     Tab("Executions", "execution_changelist", Execution),
     Tab("Races", "execution_races", Execution),
     Tab("Events", "emittedevent_changelist", EmittedEvent),
+    Tab("Schedules", "schedule_changelist", Schedule),
 ]
 
 
@@ -73,6 +75,7 @@ class Screen:
             "can_view_events": self.can_view(EmittedEvent),
             "can_view_executions": self.can_view(Execution),
             "can_emit": self.can(EmittedEvent, "emit_event"),
+            "zone": timezone.get_current_timezone_name(),
             "time_format": "Y-m-d H:i:s",
             "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
             "subtitle": None,

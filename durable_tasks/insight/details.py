@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from durable_tasks.insight import stored
+from durable_tasks.insight import limits, stored
 from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Execution, Subscription
 from durable_tasks.states import Status
@@ -48,6 +48,8 @@ def whereabouts(execution: Execution) -> Phrase | None:
         return None
     if execution.held:
         return Phrase("until its map has room")
+    if execution.parked_behind:
+        return Phrase(f"behind {limits.in_words(execution.parked_behind, execution.task_name)}")
     if execution.wake_at:
         return Phrase("until", time=execution.wake_at)
     return Phrase("and ready for a worker since", time=execution.ready_at)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from durable_tasks.insight import load
+from durable_tasks.insight import limits, load
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.stats import START_A_WORKER
 from durable_tasks.insight.words import roughly
@@ -21,6 +21,8 @@ class Diagnosis:
     problem: str = ""
     # It is in a delay, a backoff or a sleep, which `run_now` can end.
     is_paused: bool = False
+    # The open record that it stands at.
+    record_id: int | None = None
 
 
 def read(execution: Execution, now: datetime) -> Diagnosis | None:
@@ -48,7 +50,10 @@ def read(execution: Execution, now: datetime) -> Diagnosis | None:
     return Diagnosis(
         _sentence(execution, record, wake_at, now),
         problem,
-        is_paused=wake_at is not None and may_skip and not execution.held,
+        is_paused=wake_at is not None
+        and may_skip
+        and not (execution.held or execution.parked_behind),
+        record_id=record.id if record else None,
     )
 
 
@@ -70,6 +75,9 @@ def _sentence(
 ) -> str:
     if execution.held:
         return "Held back until its map has room."
+    if execution.parked_behind:
+        limit = limits.in_words(execution.parked_behind, execution.task_name)
+        return f"Waiting its turn behind {limit}."
     if execution.status == Status.PENDING and execution.ready_at:
         return f"Ready for a worker for {roughly(now - aware(execution.ready_at))}."
     gap, is_ahead = roughly((wake_at or now) - now), wake_at is not None and wake_at > now
@@ -77,6 +85,8 @@ def _sentence(
     if record is None:
         if execution.attempt > 1:
             return f"The body failed. Attempt {execution.attempt} {when}."
+        if execution.debounced:
+            return f"Debounced. Unless another call comes, its start {when}."
         return f"Delayed. Its start {when}." if wake_at else "Waiting."
     if record.kind == Kind.STEP:
         return f"The step “{record.key}” failed. Attempt {record.attempts + 1} {when}."

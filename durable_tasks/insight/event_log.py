@@ -13,7 +13,7 @@ from durable_tasks.events import matching
 from durable_tasks.insight import stored
 from durable_tasks.insight.pages import Page, newest
 from durable_tasks.insight.reading import by_index
-from durable_tasks.models import EmittedEvent
+from durable_tasks.models import EmittedEvent, Trigger
 from durable_tasks.states import Dispatch
 from durable_tasks.storage import audience, db
 from durable_tasks.values.errors import clean_text
@@ -59,6 +59,7 @@ class Listed:
     event: EmittedEvent
     preview: str
     received: bool
+    triggered: list[str]
 
 
 class Party(NamedTuple):
@@ -105,8 +106,32 @@ def find(query: Query, *, before: int | None = None, limit: int = 50) -> Page[Li
         page: Page[Any] = newest(
             EmittedEvent.objects.all(), events, before=before, limit=limit, window=WINDOW
         )
-    rows = [Listed(row, _preview(row.small), row.received) for row in [*by_id, *page.rows]]
+    found = [*by_id, *page.rows]
+    triggers = _triggers({row.name for row in found})
+    rows = [
+        Listed(row, _preview(row.small), row.received, _tasks(triggers, row.name, row.small))
+        for row in found
+    ]
+    rows = [row for row in rows if not (row.triggered and query.state == UNHEARD)]
     return Page(rows, page.next, page.searched)
+
+
+def triggered(name: str, payload: str) -> list[str]:
+    """The tasks that such an event starts, by the triggers as they are now."""
+    return _tasks(_triggers({name}), name, payload)
+
+
+def _triggers(names: set[str]) -> list[Trigger]:
+    return list(Trigger.objects.filter(event_name__in=names))
+
+
+def _tasks(triggers: list[Trigger], name: str, payload: str | None) -> list[str]:
+    named = [trigger for trigger in triggers if trigger.event_name == name]
+    # A payload that was too large to load is taken to pass.
+    if named and payload is not None:
+        facts = matching.read_payload(payload)
+        named = [trigger for trigger in named if matching.matches(trigger.conditions, facts)]
+    return sorted({trigger.task_name for trigger in named})
 
 
 def receivers(event: EmittedEvent) -> Parties:

@@ -156,7 +156,8 @@ def _live_sources(status: str) -> list[QuerySet[Any, UUID]]:
             return [_ids(Q(worker_id__isnull=False))]
         case Status.PENDING:
             held = Q(map_id__isnull=False, status__in=LIVE, held=True)
-            return [_ids(Q(status=status, ready_at__isnull=False)), timed, _ids(held)]
+            ready = Q(status=status, ready_at__isnull=False, parked_behind=None)
+            return [_ids(ready), timed, _ids(held), _ids(Q(parked_behind__isnull=False))]
         case Status.WAITING:
             return [timed, Subscription.objects.values_list("execution_id", flat=True)]
     return []

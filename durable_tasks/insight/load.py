@@ -11,9 +11,15 @@ from durable_tasks.storage import db
 from durable_tasks.storage.clock import NOW
 
 COUNT_LIMIT = 20_000
+# Counting reads only an index, while a task's name costs a visit to the table.
+TASK_SAMPLE = 1_000
 MAX_QUEUES = 100
 
-_IS_READY = "status = 'pending' AND ready_at IS NOT NULL"
+_IS_READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
+_HEAD = f"""
+FROM durable_tasks_execution WHERE {_IS_READY} AND queue = name
+ORDER BY priority DESC, ready_at LIMIT %s::int
+"""
 
 # A skip scan finds the queues. Each is then read from its head, where neglected work gathers.
 _READY = f"""
@@ -23,11 +29,10 @@ WITH RECURSIVE queues (name) AS (
     SELECT (SELECT min(queue) FROM durable_tasks_execution WHERE {_IS_READY} AND queue > name)
     FROM queues WHERE name IS NOT NULL
 )
-SELECT name, tasks.* FROM (SELECT name FROM queues LIMIT {MAX_QUEUES}) known, LATERAL (
-    SELECT task_name, count(*), min(ready_at) FROM (
-        SELECT task_name, ready_at FROM durable_tasks_execution
-        WHERE {_IS_READY} AND queue = name ORDER BY priority DESC, ready_at LIMIT %s::int
-    ) head GROUP BY task_name
+SELECT name, backlog.*, tasks.* FROM (SELECT name FROM queues LIMIT {MAX_QUEUES}) known, LATERAL (
+    SELECT count(*), min(ready_at) FROM (SELECT ready_at {_HEAD}) head
+) backlog, LATERAL (
+    SELECT task_name, count(*) FROM (SELECT task_name {_HEAD}) head GROUP BY task_name
 ) tasks
 """
 
@@ -87,8 +92,9 @@ class WorkerInfo:
 @dataclass(frozen=True)
 class QueueLoad:
     name: str
-    # Executions that are due and that no worker has claimed.
+    # Executions that are due and that no worker has claimed, apart from those behind a limit.
     ready: Backlog
+    # Of the first `TASK_SAMPLE` in line.
     ready_by_task: dict[str, int]
     running: int
     # The live workers that serve it.
@@ -130,17 +136,17 @@ def queues(
 ) -> list[QueueLoad]:
     """The queues that have work due or running, or that a worker names."""
     by_task: dict[str, dict[str, int]] = defaultdict(dict)
-    oldest: dict[str, datetime] = {}
-    for name, task_name, count, since in db.query(_READY, [limit]):
+    ready: dict[str, Backlog] = defaultdict(Backlog)
+    for name, total, oldest, task_name, count in db.query(_READY, [limit, min(limit, TASK_SAMPLE)]):
+        ready[name] = _backlog(total, oldest, now, limit)
         by_task[name][task_name] = count
-        oldest[name] = min(since, oldest.get(name, since))
     running: Counter[str] = Counter()
     for name, _, count in held:
         running[name] += count
     return [
         QueueLoad(
             name,
-            _backlog(sum(by_task[name].values()), oldest.get(name), now, limit),
+            ready[name],
             by_task[name],
             running[name],
             sum(worker.serves(name) for worker in staff),

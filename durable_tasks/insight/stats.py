@@ -70,9 +70,10 @@ def problems(current: Pulse) -> list[str]:
             )
             continue
         known = {name for w in current.workers if w.serves(queue.name) for name in w.task_names}
+        sampled = queue.ready.capped or queue.ready.count > load.TASK_SAMPLE
         found += [
             f"No live worker on the queue {queue.name!r} knows the task {name!r}, which has "
-            f"{counted(count, 'execution', capped=queue.ready.capped)} due. Restart the workers "
+            f"{counted(count, 'execution', capped=sampled)} due. Restart the workers "
             "with code that defines it."
             for name, count in sorted(queue.ready_by_task.items())
             if name not in known

@@ -10,6 +10,7 @@ LIST_URL = "/admin/durable_tasks/execution/"
 OVERVIEW_URL = f"{LIST_URL}overview/"
 RACES_URL = f"{LIST_URL}races/"
 EVENTS_URL = "/admin/durable_tasks/emittedevent/"
+SCHEDULES_URL = "/admin/durable_tasks/schedule/"
 EMIT_URL = f"{EVENTS_URL}emit/"
 
 

@@ -6,11 +6,15 @@ from durable_tasks import Event, emit, emit_many, task
 from durable_tasks.insight import event_log
 from durable_tasks.models import EmittedEvent
 from durable_tasks.storage import outbox
-from tests.admin.pages import EVENTS_URL, section, url_of_event
+from tests.admin.pages import EMIT_URL, EVENTS_URL, link, section, url_of_event
 
 
 class Rang(Event):
     door: int
+
+
+class Alarmed(Event):
+    level: int
 
 
 class Knocked(Event):
@@ -20,6 +24,11 @@ class Knocked(Event):
 @task
 def listening(ctx, door):
     ctx.wait_for_event("bell", Rang.where(door=door))
+
+
+@task(on=Alarmed.where(level__gte=5))
+def responding(ctx, event):
+    pass
 
 
 @pytest.fixture
@@ -100,3 +109,17 @@ def test_engines_own_messages_are_not_shown(admin_client):
 
     assert section(admin_client.get(EVENTS_URL), "results") == "There are no events."
     assert admin_client.get(url_of_event(EmittedEvent.objects.get())).status_code == 302
+
+
+def test_event_that_starts_a_task_is_not_called_unheard(durable, admin_client):
+    emit_many([Alarmed(level=1), Alarmed(level=9)])
+    durable.drain()
+    minor, major = EmittedEvent.objects.order_by("id")
+
+    unheard = admin_client.get(EVENTS_URL, {"state": "unheard"}).context["rows"]
+    started = admin_client.get(link(admin_client.get(url_of_event(major)), responding.name))
+    review = admin_client.post(f"{EMIT_URL}?name={major.name}", {"field-level": 5})
+
+    assert [row.event for row, _ in unheard] == [minor]
+    assert [row[0].task_name for row in started.context["rows"]] == [responding.name]
+    assert f"It would start {responding.name}." in section(review, "review")

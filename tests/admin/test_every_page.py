@@ -8,7 +8,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from pydantic import SecretStr
 
-from durable_tasks import Event, PermanentError, Retry, StepFailed, emit, task
+from durable_tasks import Event, PermanentError, Retry, StepFailed, emit, schedule, task
 from durable_tasks.models import EmittedEvent, Step
 from tests.admin.pages import (
     EMIT_URL,
@@ -16,6 +16,7 @@ from tests.admin.pages import (
     LIST_URL,
     OVERVIEW_URL,
     RACES_URL,
+    SCHEDULES_URL,
     link,
     section,
     url_of,
@@ -67,6 +68,7 @@ def scene(durable, register_worker):
         durable.drain()
         register_worker(queues=[text])
         failing.using(queue=text).start(text)
+        schedule(text, talking, "0 9 * * *", text, SecretStr("hunter2"))
         race = Step.objects.get(execution=handle.id, kind="race", status="open")
         return [
             url_of(handle),
@@ -76,6 +78,7 @@ def scene(durable, register_worker):
             RACES_URL,
             f"{RACES_URL}?state=open",
             EVENTS_URL,
+            SCHEDULES_URL,
             url_of_event(heard),
             f"{EMIT_URL}?{urlencode({'record': race.id, 'branch': text})}",
             f"{LIST_URL}cancel/?id={handle.id}",
@@ -152,7 +155,7 @@ def test_near_miss_is_shown_under_its_branch(scene, admin_client):
 
     assert re.search(
         r"1 near miss #\d+ failed one condition: wanted text = 'hi!', got text = 'hi'. "
-        "Nobody received it. timeout waiting",
+        "No subscription received it. timeout waiting",
         history,
     )
 

@@ -29,7 +29,7 @@ def test_open_race_shows_each_branch_in_words(durable, read):
 
     assert re.search(
         r"race waiting Nothing yet: the timeout ends it in .* decision waiting Decided where "
-        r"approval = 1 \(listening since .* before\) Emit this event reply waiting thread.replied "
+        r"approval = 1 \(listening .* earlier\) Emit this event reply waiting thread.replied "
         r"where approval > 1 Emit this event timeout waiting .* \((1h|59m .*) left\)",
         read(handle, "history"),
     )
@@ -75,7 +75,7 @@ def test_cancelled_race_has_no_winner_and_no_losers(durable, read):
     history = read(handle, "history")
 
     assert "race cancelled The execution was cancelled before this race was settled." in history
-    assert re.search(r"not closed\) reply thread.replied where approval > 1 \(closed", history)
+    assert re.search(r"kept open\) reply thread.replied where approval > 1 \(closed", history)
     assert not re.search("won|lost", history)
 
 
@@ -97,7 +97,7 @@ def test_timer_mailbox_and_child_as_branches(durable, read):
 
     history = read(handle, "history")
     assert re.search("listen inbox opened .* timer due set .* child ship started", history)
-    assert re.search(r"mail lost thread.replied \(.*, not closed\) late lost a timer set", history)
+    assert re.search(r"mail lost thread.replied \(.*, kept open\) late lost a timer set", history)
     assert re.search(r"child won the end of .* → failed with PermanentError: out", history)
     assert "event inbox received thread.replied(approval=4)" in history
     assert "Mailbox: 1 received, 0 taken" in read(handle, "subscriptions")

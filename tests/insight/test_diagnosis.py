@@ -67,7 +67,8 @@ def test_pause_is_a_problem_only_once_it_is_overdue(durable, body, sentence):
     body.start()
     durable.drain()
     Worker.objects.all().delete()
-    assert diagnose() == diagnosis.Diagnosis(sentence, is_paused=True)
+    found = diagnose()
+    assert (found.sentence, found.problem, found.is_paused) == (sentence, "", True)
 
     Execution.objects.update(wake_at=F("wake_at") - 3 * HOUR)
 

@@ -1,0 +1,76 @@
+"""The list of schedules, and pausing, resuming and running one."""
+
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from django.contrib import messages
+from django.contrib.admin.models import CHANGE
+from django.http import HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+
+from durable_tasks.admin import lists
+from durable_tasks.admin.base import EngineAdmin
+from durable_tasks.admin.paging import number
+from durable_tasks.admin.screen import Screen
+from durable_tasks.models import Execution, Schedule
+from durable_tasks.storage import schedules
+
+
+class _Action(NamedTuple):
+    slug: str
+    label: str
+    permission: str
+    consequence: str
+    done: str
+
+
+_RUN = _Action(
+    "run-now",
+    "Run now",
+    "run_schedule_now",
+    "This starts one extra execution. The next tick stays as it is.",
+    "Started an extra execution of",
+)
+_PAUSE = _Action(
+    "pause",
+    "Pause",
+    "pause_schedule",
+    "It starts nothing until it is resumed. Ticks that pass meanwhile are not caught up.",
+    "Paused",
+)
+_RESUME = _Action("resume", "Resume", "pause_schedule", "It goes on at its next tick.", "Resumed")
+
+
+class ScheduleAdmin(EngineAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        actions = (_RUN, _PAUSE, _RESUME)
+        routes = [self.route(f"{a.slug}/", a.slug, partial(_act, action=a)) for a in actions]
+        return [*routes, *super().get_urls()]
+
+    def list_page(self, screen: Screen) -> HttpResponse:
+        return lists.schedules(screen)
+
+    def object_page(self, screen: Screen, found: Schedule) -> HttpResponse:
+        # Its row in the list says all there is.
+        query = urlencode({"q": found.name})
+        return HttpResponseRedirect(f"{screen.url('schedule_changelist')}?{query}")
+
+
+def _act(screen: Screen, action: _Action) -> HttpResponse:
+    screen.require(Schedule, action.permission)
+    request, back = screen.request, screen.url("schedule_changelist")
+    schedule = Schedule.objects.filter(id=number(request, "id") or 0).first()
+    if schedule is None:
+        messages.warning(request, "That schedule no longer exists.")
+        return HttpResponseRedirect(back)
+    if "confirm" not in request.POST:
+        title = f"{action.label}: {schedule.name}?"
+        return screen.render("confirm", "Schedules", title=title, action=action, back=back)
+    if action is not _RUN:
+        schedules.set_paused(schedule.id, action is _PAUSE)
+    elif (started := schedules.run_now(schedule.id)) and screen.can_view(Execution):
+        back = screen.url("execution_change", started)
+    screen.log([schedule], CHANGE, f"{action.done} this schedule.")
+    messages.success(request, f"{action.done} {schedule.name}.")
+    return HttpResponseRedirect(back)

@@ -1,0 +1,50 @@
+"""Executions that wait behind a concurrency limit or a rate. They are not backlog."""
+
+from dataclasses import dataclass
+
+from durable_tasks.storage import db
+
+MAX_GROUPS = 25
+COUNT_LIMIT = 1_000
+
+_FROM = "FROM durable_tasks_execution"
+
+_GROUPS = f"""
+WITH RECURSIVE groups AS (
+    (SELECT parked_behind, task_name {_FROM} WHERE parked_behind IS NOT NULL ORDER BY 1 LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM groups, LATERAL (
+        SELECT parked_behind, task_name {_FROM} WHERE parked_behind > groups.parked_behind
+        ORDER BY 1 LIMIT 1
+    ) next
+)
+SELECT parked_behind, task_name, (
+    SELECT count(*) FROM (
+        SELECT {_FROM} WHERE parked_behind = groups.parked_behind LIMIT {COUNT_LIMIT}
+    ) counted
+) FROM groups LIMIT {MAX_GROUPS}
+"""
+
+
+@dataclass(frozen=True)
+class Line:
+    task_name: str
+    behind: str
+    count: int
+    capped: bool
+
+
+def lines() -> list[Line]:
+    """Of the first `MAX_GROUPS` groups by name."""
+    return [
+        Line(task_name, in_words(group, task_name), count, count >= COUNT_LIMIT)
+        for group, task_name, count in db.query(_GROUPS)
+    ]
+
+
+def in_words(group: str, task_name: str) -> str:
+    """As in "the concurrency limit for 'acme'"."""
+    kind, _, rest = group.partition(" ")
+    key = rest.removeprefix(task_name).strip()
+    rule = "the rate limit" if kind == "rate" else "the concurrency limit"
+    return f"{rule} for {key!r}" if key else rule
