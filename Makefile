@@ -3,7 +3,7 @@
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
 
-.PHONY: help demo serve test test-pooler test-oldest test-newest test-install docs chaos lint format bench venv clean
+.PHONY: help demo serve test test-browser test-pooler test-oldest test-newest test-install docs chaos lint format bench venv clean
 
 help: ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1 /p' Makefile | while read -r name text; do \
@@ -17,6 +17,9 @@ serve: venv ## Run the example site, its admin and a worker (PORT=8000)
 
 test: venv ## Run the package's tests, then the example's (ARGS="-k race -x")
 	@exec $(PY) -m scripts.run_tests $(ARGS)
+
+test-browser: venv ## Use the example's admin in Chromium, which must be installed
+	@$(WITH_DATABASE) $(PY) -m pytest --ds=tests.browser.settings tests/browser $(ARGS)
 
 test-pooler: venv ## Run the integration tests through PgBouncer, which must be installed
 	@exec $(PY) -m tests.pooler $(ARGS)

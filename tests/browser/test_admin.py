@@ -1,0 +1,154 @@
+"""An operator at the example's admin, in Chromium, with a real worker."""
+
+import re
+
+from django.db import connection
+from playwright.sync_api import expect
+
+from durable_tasks import emit
+from durable_tasks.models import EmittedEvent, Execution, FailedAttempt, Step
+from durable_tasks.storage import timers
+from example_project.expenses.events import ExpenseDecided, QuestionAsked
+from example_project.expenses.models import BankTransfer, Expense
+from tests.admin.pages import (
+    EMIT_URL,
+    EVENTS_URL,
+    LIST_URL,
+    OVERVIEW_URL,
+    RACES_URL,
+    SCHEDULES_URL,
+    url_of,
+    url_of_event,
+)
+from tests.support.waiting import until
+
+
+def submit_expense(page):
+    page.goto("/expenses/")
+    page.get_by_label("What was it for?").fill("Train ticket")
+    page.get_by_label("Amount").fill("84.50")
+    page.get_by_label("Time allowed").select_option(label="24 hours")
+    page.get_by_role("button", name="Submit for approval").click()
+    page.wait_for_url(re.compile(r"/expenses/\d+/"))
+    return Expense.objects.latest("id"), Execution.objects.latest("id")
+
+
+def lane(page, name):
+    """In the latest race."""
+    return page.locator(f"[data-branch={name}]").last
+
+
+def status(page):
+    return page.locator("#overview .durable-state").first
+
+
+def rename_table(old, new):
+    with connection.cursor() as cursor:
+        cursor.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+
+def test_decision_emitted_from_the_admin_wins_the_race_that_is_being_watched(page, request):
+    expense, _ = submit_expense(page)
+    page.goto(LIST_URL)
+    page.get_by_role("link", name="expenses.request_approval").click()
+    expect(page.locator("#overview")).to_contain_text("No worker is alive")
+
+    request.getfixturevalue("worker")
+
+    # This page is never reloaded: all that follows reaches it by its own refreshing.
+    expect(lane(page, "decision")).to_contain_text(f"where expense_id = {expense.id}")
+    expect(lane(page, "timeout")).to_contain_text(re.compile(r"waiting.*\(1d left\)", re.DOTALL))
+    emit(ExpenseDecided(expense_id=expense.id + 1, approved=True))
+    expect(lane(page, "decision")).to_contain_text(f"got expense_id = {expense.id + 1}")
+
+    form = page.context.new_page()
+    form.goto(page.url)
+    lane(form, "decision").get_by_role("link", name="Emit this event").click()
+    expect(form.get_by_label("expense_id")).to_have_value(str(expense.id))
+    form.get_by_label("approved").select_option("true")
+    form.get_by_role("button", name="Review").click()
+    expect(form.locator("#review")).to_contain_text("1 open subscription would receive it")
+    form.get_by_role("button", name="Yes, emit it").click()
+    expect(form.locator(".messagelist")).to_contain_text("Emitted expenses.decided")
+    page.bring_to_front()
+
+    expect(page.locator("#history")).to_contain_text("“decision” won because its event came first")
+    expect(lane(page, "decision")).to_contain_text("approved=True")
+    expect(lane(page, "decision").locator("circle.arrival")).to_be_visible()
+    expect(status(page)).to_have_text("succeeded")
+    expect(page.locator("#durable-live")).to_be_hidden()
+    assert Expense.objects.get().status == Expense.Status.PAID
+
+
+def test_payment_that_failed_is_found_from_the_overview_and_retried(page, worker):
+    expense, execution = submit_expense(page)
+    until(Step.objects.filter(kind="race").exists)
+    table = BankTransfer._meta.db_table
+    rename_table(table, "bank_is_down")
+    try:
+        emit(ExpenseDecided(expense_id=expense.id, approved=True))
+        for attempt in (1, 2, 3):
+            until(FailedAttempt.objects.filter(attempt=attempt).exists)
+            timers.run_now(execution.id)
+        page.goto(url_of(execution))
+        expect(page.locator("#overview")).to_contain_text("Attempt 5 is due in")
+        page.get_by_role("link", name="Run now").click()
+        page.get_by_role("button", name="Yes, run now").click()
+        expect(status(page)).to_have_text("failed")
+    finally:
+        rename_table("bank_is_down", table)
+
+    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="1 failed").click()
+    page.get_by_label("Select this page").check()
+    page.get_by_role("button", name="Retry selected").click()
+    page.get_by_role("button", name="Yes, retry").click()
+    expect(page.locator(".messagelist")).to_contain_text("Retried 1 execution")
+
+    page.goto(url_of(execution))
+    expect(status(page)).to_have_text("succeeded")
+    assert (Expense.objects.get().status, BankTransfer.objects.count()) == (Expense.Status.PAID, 1)
+
+
+def test_refreshing_keeps_what_was_folded_can_be_paused_and_stops_at_logout(page, worker):
+    expense, execution = submit_expense(page)
+    until(Step.objects.filter(kind="race").exists)
+    emit(ExpenseDecided(expense_id=0, approved=True))
+    page.goto(url_of(execution))
+    misses, live = lane(page, "decision").locator("details"), page.locator("#durable-live")
+
+    misses.locator("summary").click()
+    emit(ExpenseDecided(expense_id=-1, approved=True))
+    expect(misses).to_contain_text("2 near misses")
+    expect(misses).to_have_js_property("open", False)
+
+    live.click()
+    expect(live).to_have_text("Paused")
+    page.wait_for_timeout(1_000)  # For a refresh that was already under way.
+    emit(QuestionAsked(expense_id=expense.id, text="Which class?"))
+    until(Step.objects.filter(key="forward-question").exists)
+    page.wait_for_timeout(3_000)
+    assert "forward-question" not in page.locator("#history").inner_text()
+    live.click()
+    expect(page.locator("#history")).to_contain_text("forward-question")
+
+    page.context.clear_cookies()
+    expect(live).to_have_text("Reload to go on")
+
+
+def test_no_page_is_wider_than_a_phone(page, worker):
+    expense, execution = submit_expense(page)
+    until(Step.objects.filter(kind="race").exists)
+    emit(QuestionAsked(expense_id=expense.id, text="x" * 300))
+    until(Step.objects.filter(kind="race", occurrence=2).exists)
+    page.set_viewport_size({"width": 360, "height": 740})
+
+    for url in (
+        url_of(execution),
+        url_of_event(EmittedEvent.objects.get(name="expenses.question_asked")),
+        f"{EMIT_URL}?name=expenses.decided",
+        f"{LIST_URL}cancel/?id={execution.id}",
+        *(LIST_URL, RACES_URL, EVENTS_URL, OVERVIEW_URL, SCHEDULES_URL),
+    ):
+        page.goto(url)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
