@@ -96,7 +96,7 @@ class Migration(migrations.Migration):
             name="Release",
             fields=[
                 ("digest", models.TextField(primary_key=True, serialize=False)),
-                ("task_names", models.JSONField()),
+                ("fingerprints", models.JSONField()),
                 ("ranked_at", models.DateTimeField()),
                 ("seen_at", models.DateTimeField()),
             ],

@@ -7,7 +7,8 @@ class Release(EngineModel):
     """A version of the project's tasks. The order of these settles whose triggers count."""
 
     digest = models.TextField(primary_key=True)
-    task_names = models.JSONField()
+    # Of each task's code, by its name.
+    fingerprints = models.JSONField()
     ranked_at = models.DateTimeField()
     seen_at = models.DateTimeField()
 

@@ -39,14 +39,14 @@ class Declarations(NamedTuple):
 
 
 _SEE = f"""
-INSERT INTO durable_tasks_release (digest, task_names, ranked_at, seen_at)
+INSERT INTO durable_tasks_release (digest, fingerprints, ranked_at, seen_at)
 VALUES (%(digest)s::text, %(names)s::jsonb, {NOW}, {NOW})
 ON CONFLICT (digest) DO UPDATE SET seen_at = {NOW}
 """
 
 # A worker that starts when no newer one is alive is a rollback, and need not wait to be sure.
 _NEWER = f"""
-SELECT task_names::text FROM durable_tasks_release newer
+SELECT fingerprints::text FROM durable_tasks_release newer
 WHERE ranked_at > (SELECT ranked_at FROM durable_tasks_release WHERE digest = %(digest)s::text)
     AND (
         (NOT %(starting)s::bool AND seen_at > {NOW} - interval '{_ROLLED_BACK_AFTER}')
@@ -62,7 +62,7 @@ _RANK_NEWEST = f"UPDATE durable_tasks_release SET ranked_at = {NOW} WHERE digest
 _ABANDONED = f"""
 NOT EXISTS (
     SELECT FROM durable_tasks_release
-    WHERE task_names ? task_name AND seen_at > {NOW} - interval '{_DELETED_AFTER}'
+    WHERE fingerprints ? task_name AND seen_at > {NOW} - interval '{_DELETED_AFTER}'
 ) AND EXISTS (
     SELECT FROM durable_tasks_worker
     WHERE id = %(worker)s::uuid AND started_at < {NOW} - interval '{_DELETED_AFTER}'
@@ -83,7 +83,7 @@ def declare(worker_id: UUID, code: Declarations, *, starting: bool) -> None:
     with db.transaction():
         locks.lock_declarations()
         me = {"digest": code.digest, "worker": worker_id, "starting": starting}
-        db.query(_SEE, me | {"names": db.pack(code.task_names)})
+        db.query(_SEE, me | {"names": db.pack(code.fingerprints)})
         db.query(
             "UPDATE durable_tasks_worker SET release = %(digest)s::text "
             "WHERE id = %(worker)s::uuid AND release IS NULL",

@@ -23,10 +23,10 @@ SET fingerprint = excluded.fingerprint, refresh_below = {_FROM_THE_TOP}
 
 # Not while a worker with other code could claim them, and register the old branches again.
 _DUE = f"""
-SELECT task_name, refresh_below FROM durable_tasks_taskcode
+SELECT task_name, refresh_below FROM durable_tasks_taskcode code
 WHERE refresh_below IS NOT NULL AND task_name = ANY(%s::text[]) AND NOT EXISTS (
-    SELECT FROM durable_tasks_worker
-    WHERE task_names ? task_name AND release <> %s::text AND heartbeat_at + lease > {NOW}
+    SELECT FROM durable_tasks_worker JOIN durable_tasks_release ON digest = release
+    WHERE fingerprints ->> task_name <> code.fingerprint AND heartbeat_at + lease > {NOW}
 )
 FOR UPDATE SKIP LOCKED
 """
@@ -58,10 +58,10 @@ def request(task_names: Collection[str]) -> None:
     db.query(_MOVE, [_FROM_THE_TOP, db.text_array(list(task_names))])
 
 
-def refresh(task_names: Collection[str], release: str) -> bool:
+def refresh(task_names: Collection[str]) -> bool:
     """Wake the next batch. Returns whether more is to come."""
     with db.transaction():
-        due = dict(db.query(_DUE, [db.text_array(list(task_names)), release]))
+        due = dict(db.query(_DUE, [db.text_array(list(task_names))]))
         if not due:
             return False
         names = db.text_array(list(due))

@@ -57,7 +57,7 @@ class Durable:
         tally = Tally(self.limits)
         try:
             declarations.declare(worker_id, code, starting=True)
-            while refreshes.refresh(code.task_names, code.digest):
+            while refreshes.refresh(code.task_names):
                 pass
             while True:
                 busy = _dispatch(served.task_names)

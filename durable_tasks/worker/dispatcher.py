@@ -51,6 +51,6 @@ class Dispatcher(Service):
             self._refresh_at = now
             self._declare_at = now + declarations.INTERVAL.total_seconds()
         if now >= self._refresh_at:
-            more = refreshes.refresh(code.task_names, code.digest)
+            more = refreshes.refresh(code.task_names)
             self._refresh_at = now + _REFRESH_PACE if more else self._declare_at
         self.presence.declared = True
