@@ -75,7 +75,7 @@ def test_a_bad_setting_is_named_at_the_call(settings, call):
         call()
 
 
-def test_a_database_that_is_not_postgresql_fails_a_check(sqlite):
+def test_a_database_that_is_not_postgresql_fails_a_check(db, sqlite):
     (message,) = errors().values()
 
     assert "needs PostgreSQL, but the database 'default' is SQLite" in message
