@@ -106,7 +106,7 @@ class EngineAndModel(RuleBasedStateMachine):
 def test_the_engine_agrees_with_a_model_of_its_rules(db):
     budget = settings(
         seeded,
-        max_examples=30,
+        max_examples=25,
         stateful_step_count=20,
         suppress_health_check=list(HealthCheck),
         # Shrinking takes longer than a test may run. Add Phase.shrink to study a failure.

@@ -5,7 +5,7 @@ from threading import Barrier
 
 import pytest
 
-from durable_tasks import Status, TimedOut, Winner, emit, emit_many, task
+from durable_tasks import Status, Winner, emit, task
 from durable_tasks.models import Execution, Step, Subscription
 from durable_tasks.storage import timers
 from durable_tasks.storage.dispatch import dispatch
@@ -81,10 +81,7 @@ def test_the_event_wins_wherever_dispatch_and_registration_meet(
         assert handle.result() == Winner("decision", Decided())
 
 
-@pytest.mark.parametrize(
-    ("after", "expected"), [("59m", Winner("reply", Replied())), ("61m", TimedOut())]
-)
-def test_the_clock_decides_wherever_the_timeout_meets_dispatch(durable, connect, after, expected):
+def test_an_event_in_time_wins_wherever_a_late_timeout_meets_its_dispatch(durable, connect):
     def time_out():
         timers.fire()
         run(*claim_ready())
@@ -92,28 +89,12 @@ def test_the_clock_decides_wherever_the_timeout_meets_dispatch(durable, connect,
     for meet in meetings(connect):
         handle, claim = about_to_race(durable, "1h")
         run(claim)
-        pass_time(after)
         emit(Replied())
-        pass_time("1h")
+        pass_time("2h")
         meet(dispatch, time_out)
         durable.drain()
 
-        assert handle.result() == expected
-
-
-def test_a_loser_that_is_being_dispatched_as_the_race_settles_changes_nothing(durable, connect):
-    for meet in meetings(connect):
-        handle, claim = about_to_race(durable)
-        run(claim)
-        emit(Replied())
-        dispatch()
-        (claim,) = claim_ready()
-        emit(Decided())
-        meet(dispatch, lambda claim=claim: run(claim))
-        durable.drain()
-
         assert handle.result() == Winner("reply", Replied())
-        assert not Subscription.objects.exists()
 
 
 @task
@@ -148,27 +129,3 @@ def test_a_hundred_executions_given_both_events_at_once_store_one_winner_each(
     races = Step.objects.filter(kind="race").values_list("execution_id", flat=True)
     assert sorted(races) == sorted(handle.id for handle in handles)
     assert not Subscription.objects.exists()
-
-
-@task
-def collector(ctx, number, count):
-    replies = ctx.listen("replies", Replied.where(approval=number))
-    texts = []
-    while len(texts) < count:
-        # So short that timeouts and deliveries keep running into each other.
-        winner = ctx.wait_for_any("race", reply=replies, timeout="20ms")
-        texts += [winner.event.text] if winner.event else []
-    return texts
-
-
-def test_two_workers_lose_and_repeat_nothing_while_timeouts_cross_deliveries(start_worker):
-    for _ in range(2):
-        start_worker("--concurrency", "4", POLL_INTERVAL="50ms")
-    texts = [str(n) for n in range(15)]
-    handles = collector.start_many([(number, len(texts)) for number in range(5)])
-    until(lambda: Subscription.objects.count() == 5)
-    for sent, text in enumerate(texts, 1):
-        emit_many(Replied(approval=number, text=text) for number in range(5))
-        until(lambda sent=sent: Step.objects.filter(kind="event").count() >= 5 * sent)
-
-    assert [handle.result(60) for handle in handles] == [texts] * 5

@@ -45,7 +45,8 @@ def test_an_older_event_that_commits_meanwhile_does_not_overtake_it(durable, con
     emit(Decided())
     serve_one_page()
     view.commit()
-    durable.drain()
+    while dispatch.dispatch():
+        run_ready()
 
     assert {handle.result().key for handle in handles} == {"decision"}
 

@@ -3,11 +3,13 @@
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from durable_tasks.storage.verdict import Arrival, judge
 from tests.values.properties import seeded
+
+quick = settings(seeded, max_examples=200)
 
 
 def minute(n):
@@ -46,7 +48,7 @@ def waits(draw):
     return Wait(branches, draw(st.integers(1, len(branches))), draw(st.none() | moments))
 
 
-@seeded
+@quick
 @given(waits())
 def test_the_first_in_time_win_with_events_before_timers_and_then_as_listed(wait):
     ranked = sorted(
@@ -60,7 +62,7 @@ def test_the_first_in_time_win_with_events_before_timers_and_then_as_listed(wait
     assert verdict.settled == (len(ranked) >= wait.needed or wait.deadline is not None)
 
 
-@seeded
+@quick
 @given(waits(), moments, st.none() | moments)
 def test_the_outcome_does_not_depend_on_when_a_worker_looks_or_on_dispatch_s_lag(wait, now, lag):
     early, final = wait.seen(now, lag), wait.seen(LAST)
@@ -71,7 +73,7 @@ def test_the_outcome_does_not_depend_on_when_a_worker_looks_or_on_dispatch_s_lag
         assert early.winners == final.winners[: len(early.winners)]
 
 
-@seeded
+@quick
 @given(waits(), moments)
 def test_a_wait_that_could_settle_has_been_woken_by_then(wait, now):
     verdict = wait.seen(now)
@@ -85,7 +87,7 @@ def test_a_wait_that_could_settle_has_been_woken_by_then(wait, now):
     assert not wait.seen(woken_at - timedelta(seconds=1)).settled
 
 
-@seeded
+@quick
 @given(st.lists(st.tuples(st.integers(0, 3), moments), min_size=1, max_size=5))
 def test_among_events_the_order_of_dispatch_counts_and_not_the_time_of_emitting(events):
     branches = [Arrival(at, sequence) for sequence, at in events]
@@ -94,7 +96,7 @@ def test_among_events_the_order_of_dispatch_counts_and_not_the_time_of_emitting(
     assert judge(branches, 1, LAST, LAST, None).winners == [sequences.index(min(sequences))]
 
 
-@seeded
+@quick
 @given(moments, moments, st.none() | moments)
 def test_a_sleep_ends_on_time_whatever_dispatch_is_doing(until, now, lag):
     verdict = judge([], 1, until, now, lag)
