@@ -4,13 +4,16 @@
 
 A worker runs one execution of each kind, and SQL clones them with their records over 30 days.
 A time is that of a whole request through Django's test client, rendering included.
+The CPU time is that of this process and its PostgreSQL backend, where Linux tells the latter.
 """
 
 import argparse
+import logging
 import os
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import django
 from django.apps import apps
@@ -19,7 +22,7 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext, override_settings
 
-from durable_tasks import Event, PermanentError, emit, task
+from durable_tasks import Event, PermanentError, emit, schedule, task
 
 LIMIT_MS = 300
 REQUESTS = 7
@@ -83,6 +86,8 @@ def make_originals():
     emit(Decided(order=1, approved=True))
     call_command("run_durable_worker", "--burst")
     kinds["pending"] = (plain.using(queue="mail").start(), 4)
+    for n in range(100):
+        schedule(f"report {n}", plain, "0 9 * * *")
     return {name: (handle.id, share) for name, (handle, share) in kinds.items()}, special
 
 
@@ -94,16 +99,15 @@ def clone(name, source, **changed):
         values[field.column] = changed.get(field.column, f'old."{field.column}"{shift}')
     values = {column: value for column, value in values.items() if value}
     table, columns = model(name)._meta.db_table, ", ".join(f'"{column}"' for column in values)
-    sql(
-        f"INSERT INTO {table} ({columns}) SELECT {', '.join(values.values())} FROM plan JOIN {table} old {source}"
-    )
+    rows = f"SELECT {', '.join(values.values())} FROM plan JOIN {table} old {source}"
+    sql(f"INSERT INTO {table} ({columns}) {rows}")
 
 
 def fill(count, kinds, long_id):
     slots = [id_ for id_, share in kinds.values() for _ in range(share)]
     sql(
         """
-        CREATE TEMPORARY TABLE plan AS
+        CREATE TABLE plan AS
         SELECT n, age, (%s::uuid[])[n * 37 %% 100 + 1] AS original, (
             lpad(to_hex((extract(epoch FROM now() - age) * 1000)::bigint), 12, '0')
             || '7' || left(md5(n::text), 19)
@@ -114,6 +118,13 @@ def fill(count, kinds, long_id):
         [slots, count, count],
     )
     sql("ANALYZE plan")
+    # Checking a foreign key once for the whole table is many times quicker than row by row.
+    foreign_keys = sql(
+        "SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint "
+        "WHERE confrelid = 'durable_tasks_execution'::regclass"
+    )
+    for table, name, _ in foreign_keys:
+        sql(f"ALTER TABLE {table} DROP CONSTRAINT {name}")
     own, event_id = "ON old.execution_id = plan.original ORDER BY n, old.id", "n + 1000000"
     clone(
         "Execution",
@@ -135,6 +146,8 @@ def fill(count, kinds, long_id):
     clone("EmittedEvent", won, id=event_id, sequence=event_id)
     long = f"ON old.execution_id = '{long_id}' AND n < {LONG_HISTORY} ORDER BY n"
     clone("Step", long, id=None, key="'step-' || n")
+    for table, name, definition in foreign_keys:
+        sql(f"ALTER TABLE {table} ADD CONSTRAINT {name} {definition}")
     sql("VACUUM ANALYZE")
 
 
@@ -175,35 +188,46 @@ def pages(kinds, special):
         "Events": events,
         "Events that nobody received (none)": f"{events}?state=unheard",
         "Event": f"{events}{event}/change/",
+        "Schedules": "/admin/durable_tasks/schedule/",
         "Form to emit an event": f"{events}emit/?record={race.id}&branch=decision",
         "Confirmation of a cancel": f"{root}cancel/?id={waiting}",
     }
 
 
+def cpu_seconds():
+    """Unlike the time on the clock, this is hardly changed by whatever else the machine runs."""
+    ((pid,),) = sql("SELECT pg_backend_pid()")
+    backend = Path(f"/proc/{pid}")
+    if not backend.exists() or "postgres" not in (backend / "comm").read_text():
+        return float("nan")
+    return time.process_time() + int((backend / "schedstat").read_text().split()[0]) / 1e9
+
+
 def measure(client, url):
-    """The median and the slowest time in milliseconds, and the number of queries."""
-    times = []
+    """The median, slowest and mean CPU time in milliseconds, and the number of queries."""
+    times, cpu = [], cpu_seconds()
     for _ in range(REQUESTS):
         started = time.perf_counter()
         response = client.get(url)
         times.append((time.perf_counter() - started) * 1000)
         assert response.status_code == 200, url
         assert 'class="errornote">' not in response.text or "overview" in url, url
+    cpu = (cpu_seconds() - cpu) * 1000 / REQUESTS
     with CaptureQueriesContext(connection) as queries:
         client.get(url)
-    return statistics.median(times), max(times), len(queries)
+    return statistics.median(times), max(times), cpu, len(queries)
 
 
 @override_settings(ALLOWED_HOSTS=["testserver"])
 def report(urls):
     client = Client()
     client.force_login(apps.get_model("auth", "User").objects.create_superuser("bench"))
-    print("| Page | Median ms | Slowest ms | Queries |\n|---|--:|--:|--:|")
+    print("| Page | Median ms | Slowest ms | CPU ms | Queries |\n|---|--:|--:|--:|--:|")
     medians = []
     for name, url in urls.items():
-        median, slowest, queries = measure(client, url)
+        median, slowest, cpu, queries = measure(client, url)
         medians.append(median)
-        print(f"| {name} | {median:.0f} | {slowest:.0f} | {queries} |", flush=True)
+        print(f"| {name} | {median:.0f} | {slowest:.0f} | {cpu:.0f} | {queries} |", flush=True)
     return max(medians) < LIMIT_MS
 
 
@@ -218,6 +242,7 @@ def main():
     if connection.introspection.table_names():
         parser.error("DATABASE_URL must name an empty database, which this will fill")
     call_command("migrate", verbosity=0)
+    logging.disable(logging.ERROR)  # The worker would log the failure that is wanted.
     kinds, special = make_originals()
     fill(count, kinds, special["long"])
     for name in ("Execution", "Step", "EmittedEvent", "Subscription"):
