@@ -15,3 +15,4 @@ from benchmarks.cases import (
 # The ones that write the most come last, where the disk's recovery disturbs nothing.
 _MODULES = (compared, floors, races, tenfold, processes, idle, vacuum, broadcast, million)
 CASES = {case.name: case for module in _MODULES for case in module.CASES}
+SWEEPS = {case.name: case for case in compared.SWEEPS}

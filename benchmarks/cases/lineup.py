@@ -15,7 +15,7 @@ from benchmarks.system import Settings, System
 class Contestant(NamedTuple):
     name: str
     kind: type[System]
-    count: int
+    amount: int
     settings: Settings
 
 
@@ -59,7 +59,7 @@ def _clients_alone(count: int) -> list[Contestant]:
 DIRECT = {
     "no-ops": [
         tuned(15_000),
-        defaults(10_000),
+        defaults(8_000),
         absurd(1_500, clients=4, batch_size=100),
         dbos(1_500, threads=4),
         procrastinate(1_000, workers=4, concurrency=8),
@@ -88,22 +88,19 @@ DIRECT = {
 DELAYED = {
     "no-ops": [
         tuned(12_000, concurrency=256),
-        defaults(8_000),
         absurd(1_600, clients=8, batch_size=50),
         dbos(1_200, threads=8),
         procrastinate(800, workers=8, concurrency=8),
     ],
     "steps": [
         tuned(1_000, concurrency=256),
-        defaults(400),
         absurd(160, clients=8, batch_size=5),
         dbos(96, threads=8),
     ],
     "wake-ups": [
-        tuned(1_000),
-        defaults(1_000),
-        absurd(1_000, clients=4, batch_size=50),
-        dbos(1_000, threads=8, coroutines=True),
+        tuned(700),
+        absurd(700, clients=4, batch_size=50),
+        dbos(700, threads=8, coroutines=True),
     ],
     "starts": _clients_alone(700),
 }

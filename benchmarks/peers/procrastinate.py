@@ -42,7 +42,8 @@ class ProcrastinateSystem(System):
             app.schema_manager.apply_schema()
 
     def enqueue(self, task: str, arguments: Sequence[int]) -> None:
-        self._tasks[task].batch_defer(*({"number": argument} for argument in arguments))
+        jobs: list[dict[str, Any]] = [{"number": argument} for argument in arguments]
+        self._tasks[task].batch_defer(*jobs)
 
     def start(self, number: int) -> None:
         self._tasks["no_op"].defer(number=number)
