@@ -34,7 +34,7 @@ def install() -> None:
 def main() -> int:
     with lock(dev_folder() / "bench-venv.lock"):
         install()
-    os.execv(PYTHON, [PYTHON, "-m", "benchmarks", *sys.argv[1:]])
+    os.execv(PYTHON, [str(PYTHON), "-m", "benchmarks", *sys.argv[1:]])
 
 
 if __name__ == "__main__":
