@@ -15,6 +15,8 @@ from scripts.processes import run_in_foreground
 SUITES = {"tests": "tests.settings", "example_project": "example_project.settings"}
 # What follows one of these may look like a path, but selects nothing.
 OPTIONS_WITH_VALUE = {"-k", "-m", "--deselect", "--ignore", "--ignore-glob"}
+# More processes than cores, since the tests of faults mostly wait for leases to run out.
+IN_PARALLEL = ["--numprocesses=4", "--dist=worksteal"]
 
 
 def plan(arguments: Sequence[str]) -> dict[str, list[str]]:
@@ -49,6 +51,8 @@ def main() -> int:
         os.environ["DATABASE_URL"] = url
         for suite, selection in plan(arguments).items():
             command = [sys.executable, "-m", "pytest", f"--ds={SUITES[suite]}", *selection]
+            if not arguments and suite == "tests":
+                command += IN_PARALLEL
             statuses.append(run_in_foreground(command))
             if statuses[-1] not in (ExitCode.OK, ExitCode.NO_TESTS_COLLECTED):
                 break
