@@ -59,7 +59,7 @@ def main() -> int:
     venv, stamp = prefix / "venv", prefix / "installed-from"
     wanted = f"{fingerprint()} {end.packages} {TOOLS}"
     if not stamp.exists() or stamp.read_text() != wanted:
-        install = [venv / "bin" / "pip", "install", "--quiet", "--editable", ROOT]
+        install = [str(venv / "bin" / "pip"), "install", "--quiet", "--editable", str(ROOT)]
         if run_in_foreground([python, "-m", "venv", "--clear", venv]) or run_in_foreground(
             [*install, *end.packages, *TOOLS]
         ):
