@@ -1,0 +1,3 @@
+from benchmarks.ours.settings import *  # noqa: F403
+
+DEBUG = True
