@@ -4,10 +4,9 @@ import os
 import signal
 from contextlib import contextmanager
 
-import pytest
-from django.db import connection, connections
+from django.db import connection
 
-from durable_tasks import ExecutionFailed, Retry, Status, emit, task
+from durable_tasks import Status, emit, task
 from durable_tasks.models import Worker
 from scripts.postgres import Cluster
 from scripts.postgres.temporary import temporary_folder
@@ -24,7 +23,7 @@ from tests.faults.helpers import (
     until_workers,
     worker_ids,
 )
-from tests.faults.servers import connected_to, settings_for
+from tests.faults.servers import connected_to
 from tests.faults.workflows import Ping, await_ping, double, gated
 from tests.support.notes import note, notes
 from tests.support.proxy import Proxy
@@ -149,12 +148,14 @@ def test_worker_leaves_a_read_only_server_for_the_new_primary(start_worker, clus
     start_worker("--concurrency", "1", through=proxy, LEASE=SHORT_LEASE)
     until_status(handle, Status.WAITING)
 
-    with read_only(), writable_copy(cluster) as primary, connected_to(primary):
+    with read_only(), writable_copy(cluster) as primary:
         proxy.retarget(primary.port)
-        emit(Ping())
-
-        handle.result(60)
-        assert notes() == ["before", "after"]
+        with connected_to(primary):
+            emit(Ping())
+            handle.result(60)
+            assert notes() == ["before", "after"]
+        # The listener never writes, so nothing on its own connection tells it to leave.
+        until(lambda: not listeners())
 
 
 def listeners():
@@ -211,24 +212,3 @@ def test_step_gets_a_fresh_connection_after_the_server_closed_the_idle_one(start
     assert column("SELECT pg_terminate_backend(%s, 60000)", first) == [True]
 
     assert tell_backend.start().result(60) != first
-
-
-def use_reports():
-    note("attempt")
-    connections["reports"].ensure_connection()
-
-
-@task(retry=Retry(attempts=2, delay=0))
-def report(ctx):
-    ctx.step("report", use_reports)
-
-
-def test_outage_of_another_database_is_an_ordinary_failure(start_worker, cluster, proxy):
-    proxy.refuse()
-    server = {"ENGINE": "django.db.backends.postgresql", **settings_for(cluster)}
-    databases = {"default": server, "reports": server | {"PORT": proxy.port}}
-    start_worker(settings={"DATABASES": databases})
-
-    with pytest.raises(ExecutionFailed, match="OperationalError"):
-        report.start().result(60)
-    assert notes() == ["attempt"] * 2

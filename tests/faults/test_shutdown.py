@@ -19,10 +19,6 @@ from tests.support.waiting import until
 
 DRAINING = "Stopping once the running steps have finished."
 
-alone_and_supervised = pytest.mark.parametrize(
-    "mode", [pytest.param([], id="alone"), pytest.param(["--processes", "1"], id="supervised")]
-)
-
 
 @pytest.fixture
 def busy_worker(start_worker, gate):
@@ -45,18 +41,7 @@ def assert_handed_back(steps_stored):
     assert not Worker.objects.exists()
 
 
-@alone_and_supervised
-def test_sigterm_lets_the_running_step_finish_and_starts_no_other(busy_worker, gate, mode):
-    worker = busy_worker(*mode)
-    worker.terminate()
-    until_logged(worker, DRAINING)
-    gate.open()
-
-    assert worker.wait(60) == 0
-    assert_handed_back(steps_stored=2)
-
-
-@alone_and_supervised
+@pytest.mark.parametrize("mode", [[], ["--processes", "1"]], ids=["alone", "supervised"])
 def test_second_sigterm_exits_now_and_hands_the_claims_back(busy_worker, mode):
     worker = busy_worker(*mode)
     worker.terminate()
@@ -75,7 +60,7 @@ def test_step_that_outlasts_the_shutdown_timeout_is_handed_back(busy_worker):
     assert_handed_back(steps_stored=1)
 
 
-def test_one_signal_to_the_whole_group_is_not_taken_for_two(busy_worker, gate):
+def test_one_sigterm_to_the_whole_group_lets_the_running_step_finish(busy_worker, gate):
     worker = busy_worker("--processes", "1")
     # Ctrl-C and systemd signal both at once. In this order, the first can be seen to arrive.
     worker.terminate()

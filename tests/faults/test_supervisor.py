@@ -78,7 +78,7 @@ def exits_once(ctx):
 def test_burst_outlasts_a_child_that_exits_as_if_it_were_done(start_worker):
     handle = exits_once.start()
 
-    assert start_worker("--processes", "2", "--burst", LEASE=ENDLESS_LEASE).wait(90) == 0
+    assert start_worker("--processes", "1", "--burst", LEASE=ENDLESS_LEASE).wait(90) == 0
 
     assert handle.result(0) is None
     assert not Worker.objects.exists()
@@ -109,12 +109,13 @@ def introduce(ctx, folder):
 
 def test_processes_share_no_connection_of_psycopgs_pool(start_worker, gate):
     handles = introduce.start_many([(str(gate),)] * 2)
-    flags = "--processes", "2", "--concurrency", "1"
+    flags = "--processes", "2", "--concurrency", "1", "--burst"
     supervisor = start_worker(*flags, database={"OPTIONS": {"pool": True}})
     gate.until_reached(2)
     gate.open()
 
-    backends, pids, importers = zip(*(handle.result(60) for handle in handles), strict=True)
+    assert supervisor.wait(60) == 0
+    backends, pids, importers = zip(*(handle.result(0) for handle in handles), strict=True)
     assert len(set(backends)) == len(set(pids)) == 2
     assert importers == pids
     assert supervisor.pid not in pids

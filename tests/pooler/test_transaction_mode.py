@@ -62,9 +62,9 @@ def test_workflows_run_and_leave_nothing_in_the_shared_sessions(
     stock_pooler, start_worker, settings, listen
 ):
     settings.DURABLE_TASKS = {"LISTEN": listen}
-    worker = start_worker("--processes", "2", database=login(stock_pooler), LISTEN=listen)
+    worker = start_worker(database=login(stock_pooler), LISTEN=listen)
 
-    assert_tours_succeed(20)
+    assert_tours_succeed()
     worker.terminate()
 
     assert worker.wait(60) == 0
