@@ -61,7 +61,7 @@ def _compile(conditions: str) -> list[Callable[[Facts], bool]]:
 
 
 # Two caches, so that memory stays bounded however long the `__in` lists are.
-_compile_short = lru_cache(maxsize=4096)(_compile)
+_compile_short = lru_cache(maxsize=256)(_compile)
 _compile_long = lru_cache(maxsize=64)(_compile)
 
 
