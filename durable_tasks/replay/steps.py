@@ -195,3 +195,10 @@ class _Attempt:
 
 def too_late(limit: timedelta) -> StepTimeout:
     return StepTimeout(f"the attempt took longer than its timeout of {humanize(limit)}")
+
+
+def left_open(key: str, alias: str) -> UsageError:
+    return UsageError(
+        f"The step {key!r} left a transaction open on {alias!r}, which was rolled back. "
+        "Commit before returning, or use `with transaction.atomic():`."
+    )

@@ -37,7 +37,7 @@ class Claimed(NamedTuple):
 
 
 CLAIM_COLUMNS = """
-id, task_name, queue, priority, arguments, created_at, attempt, crashes, continuation,
+id, task_name, queue, arguments, created_at, attempt, crashes, continuation,
 cancellation, cancel_reason, parent_id, captured, limit_group, rate_group, debounced
 """
 

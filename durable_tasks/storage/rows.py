@@ -40,7 +40,6 @@ class Claim:
     execution_id: UUID
     task_name: str
     queue: str
-    priority: int
     arguments: str
     created_at: datetime
     attempt: int

@@ -13,7 +13,7 @@ from asgiref.sync import async_to_sync
 from django.db import connections
 
 from durable_tasks.client import scope
-from durable_tasks.exceptions import Cancelled, Suspended, UsageError
+from durable_tasks.exceptions import Cancelled, Suspended
 from durable_tasks.replay import announcements, steps
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.run import run
@@ -208,11 +208,7 @@ class KitHost(Host):
             for imitation in left_open:
                 imitation.reset()
         if left_open:
-            raise UsageError(
-                f"The step {step.key!r} left a transaction open on "
-                f"{left_open[0].connection.alias!r}, which was rolled back. Commit before "
-                "returning, or use `with transaction.atomic():`."
-            )
+            raise steps.left_open(step.key, left_open[0].connection.alias)
 
     @contextmanager
     def _as_engine(self) -> Iterator[None]:

@@ -9,8 +9,8 @@ from typing import Any
 from django.db import Error as DatabaseError
 from django.db import connections as django_connections
 
-from durable_tasks.exceptions import Suspended, UsageError
-from durable_tasks.replay import announcements
+from durable_tasks.exceptions import Suspended
+from durable_tasks.replay import announcements, steps
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.storage import db
@@ -66,10 +66,7 @@ class ThreadHost(Host):
             for wrapper in left_open:
                 connections.discard(wrapper)
         if left_open:
-            raise UsageError(
-                f"The step {step.key!r} left a transaction open on {left_open[0].alias!r}, which "
-                "was rolled back. Commit before returning, or use `with transaction.atomic():`."
-            )
+            raise steps.left_open(step.key, left_open[0].alias)
         return value
 
     @contextmanager
