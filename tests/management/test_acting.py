@@ -1,6 +1,6 @@
 from decimal import Decimal
 from io import BytesIO
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import pytest
 from django.core.management import CommandError
@@ -24,7 +24,7 @@ def await_signature(ctx):
     return ctx.wait_for_event("signature", Signed).by
 
 
-CUSTOMER = uuid4()
+CUSTOMER = UUID(int=42)
 
 
 @pytest.mark.parametrize(
