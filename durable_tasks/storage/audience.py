@@ -79,18 +79,15 @@ def _parse_snapshot(snapshot: str) -> tuple[int, frozenset[int]]:
 
 LISTENER = ", ".join(f"sub.{name}" for name in Listener._fields)
 _LIVE = "state = 'live' AND target IS NULL"
+_OF_NAME = f"{_LIVE} AND event_name = name"
 
 # A skip scan: one index probe per shape in use, however many subscriptions share it.
 _SHAPES = f"""
 WITH RECURSIVE shapes (name, shape) AS (
-    SELECT name, (
-        SELECT min(shape) FROM durable_tasks_subscription WHERE {_LIVE} AND event_name = name
-    ) FROM {db.given("name text")}
+    SELECT name, {db.least("shape", "subscription", _OF_NAME)} FROM {db.given("name text")}
     UNION ALL
-    SELECT name, (
-        SELECT min(sub.shape) FROM durable_tasks_subscription sub
-        WHERE {_LIVE} AND event_name = name AND sub.shape > shapes.shape
-    ) FROM shapes WHERE shape IS NOT NULL
+    SELECT name, {db.least("shape", "subscription", f"{_OF_NAME} AND shape > shapes.shape")}
+    FROM shapes WHERE shape IS NOT NULL
 )
 SELECT name, shape FROM shapes WHERE shape IS NOT NULL
 """

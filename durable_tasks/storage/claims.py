@@ -54,9 +54,9 @@ ORDER BY crashes LIMIT 1
 
 # One index probe per queue, so that a backlog in one never slows down a worker for another.
 _ALL_QUEUES = f"""
-SELECT min(queue) FROM durable_tasks_execution WHERE {_READY}
+SELECT {db.least("queue", "execution", _READY)}
 UNION ALL
-SELECT (SELECT min(queue) FROM durable_tasks_execution WHERE {_READY} AND queue > queues.name)
+SELECT {db.least("queue", "execution", f"{_READY} AND queue > queues.name")}
 FROM queues WHERE name IS NOT NULL
 """
 

@@ -111,6 +111,14 @@ def lookup(table: str, alias: str, condition: str) -> str:
     return f"LATERAL (SELECT * FROM {table} {alias} WHERE {condition} OFFSET 0) {alias}"
 
 
+def least(column: str, table: str, condition: str) -> str:
+    """A subquery for the column's minimum. With min(), such a plan reads the whole index."""
+    return (
+        f"(SELECT {column} FROM durable_tasks_{table} "
+        f"WHERE {column} IS NOT NULL AND {condition} ORDER BY {column} LIMIT 1)"
+    )
+
+
 def _as_text(value: object) -> str:
     # PostgreSQL takes a UUID without its hyphens, which is three times as quick to write.
     return f"{value.int:032x}" if type(value) is UUID else str(value)

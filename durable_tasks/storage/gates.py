@@ -124,7 +124,7 @@ WHERE {db.by_key("execution.id", "found.id")} AND wake_at IS DISTINCT FROM found
 RETURNING wake_at - {NOW}
 """
 
-ANY_PARKED = f"(SELECT min(parked_behind) {_FROM} WHERE parked_behind IS NOT NULL) IS NOT NULL"
+ANY_PARKED = db.least("parked_behind", "execution", "true") + " IS NOT NULL"
 
 _PARKED_GROUPS = f"""
 WITH RECURSIVE groups AS (

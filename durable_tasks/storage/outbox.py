@@ -13,7 +13,7 @@ CANCEL = "durable_tasks.cancel"
 RETRY = "durable_tasks.retry"
 
 # Every committed event from before this time has been dispatched. Null if none is pending.
-OLDEST_PENDING = "(SELECT min(emitted_at) FROM durable_tasks_emittedevent WHERE state = 'pending')"
+OLDEST_PENDING = db.least("emitted_at", "emittedevent", "state = 'pending'")
 
 _INSERT = f"""
 INSERT INTO durable_tasks_emittedevent (name, payload, dedupe_key, subject, emitted_at, xid)

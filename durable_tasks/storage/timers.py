@@ -32,9 +32,9 @@ UPDATE durable_tasks_execution SET expires_at = NULL WHERE id = ANY(ARRAY(
 RETURNING id
 """
 
-_WAKE = "(SELECT min(wake_at) FROM durable_tasks_execution WHERE wake_at IS NOT NULL)"
-_EXPIRY = "(SELECT min(expires_at) FROM durable_tasks_execution WHERE finished_at IS NULL)"
-_TICK = f"(SELECT min(next_tick) FROM durable_tasks_schedule WHERE {schedules.ACTIVE})"
+_WAKE = db.least("wake_at", "execution", "true")
+_EXPIRY = db.least("expires_at", "execution", "finished_at IS NULL")
+_TICK = db.least("next_tick", "schedule", schedules.ACTIVE)
 
 ANY_WORK = f"""(
     {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE}

@@ -53,6 +53,7 @@ def names():
         },
         **dict.fromkeys(["doc", "gateway", "provider", "team", "user"], thing),
         "EVENTS": events,
+        "DATABASES": {"default": {}},
         "TestCase": TestCase,
         "CardDeclined": type("CardDeclined", (Exception,), {}),
         "find_overdue": lambda day: [1, 2],
