@@ -24,7 +24,7 @@ class Child:
         with theirs:
             self._process = subprocess.Popen(
                 command,
-                env=os.environ | {lifeline.VARIABLE: str(theirs.fileno())},
+                env=os.environ | lifeline.environment(theirs.fileno()),
                 pass_fds=[theirs.fileno()],
             )
         self.pid = self._process.pid

@@ -8,19 +8,27 @@ import json
 import os
 import socket
 import threading
+import time
 from contextlib import suppress
 from typing import Self
 from uuid import UUID
 
 from durable_tasks.worker.worker import Worker
 
-VARIABLE = "DURABLE_TASKS_SUPERVISOR_FD"
+_VARIABLE = "DURABLE_TASKS_LIFELINE"
 ASK_HEALTH = b"?"
 STOP = b"!"
 
 
+def environment(descriptor: int) -> dict[str, str]:
+    """What a process that is about to start needs to find its lifeline."""
+    return {_VARIABLE: json.dumps([descriptor, time.time()])}
+
+
 class Lifeline:
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, started_at: float) -> None:
+        # From before the interpreter started, and so before it read any code.
+        self.started_at = started_at
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         self._sending = threading.Lock()
@@ -28,8 +36,8 @@ class Lifeline:
     @classmethod
     def inherited(cls) -> Self | None:
         """The lifeline that this process was started with, if a supervisor started it."""
-        descriptor = os.environ.pop(VARIABLE, None)
-        return cls(int(descriptor)) if descriptor else None
+        given = os.environ.pop(_VARIABLE, None)
+        return cls(*json.loads(given)) if given else None
 
     def serve(self, worker: Worker) -> None:
         threading.Thread(

@@ -1,19 +1,58 @@
 """Noticing that the project's code has changed, with Django's autoreloader."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
 from django.utils import autoreload
 
 
-def watch(on_change: Callable[[], None]) -> None:
-    """Call `on_change`, on a thread of its own, whenever `runserver` would restart."""
+def stop_when_stale(started_at: float, stop: Callable[[], None]) -> None:
+    """Call `stop` once a file that `runserver` would restart for is newer than this process."""
 
-    def keep_watching() -> None:
-        while True:
-            try:
-                autoreload.get_reloader().run(threading.main_thread())
-            except SystemExit:  # How the autoreloader asks for a restart.
-                on_change()
+    def watch() -> None:
+        try:
+            _SinceStart(started_at).run(threading.main_thread())
+        except SystemExit:  # How the autoreloader asks for a restart.
+            stop()
 
-    threading.Thread(target=keep_watching, name="durable-reload", daemon=True).start()
+    _in_background(watch)
+
+
+def on_each_change(react: Callable[[], None]) -> None:
+    """Call `react` for every change, and log nothing."""
+
+    class Quiet(autoreload.StatReloader):
+        def notify_file_changed(self, path: Path) -> None:
+            react()
+
+    _in_background(lambda: Quiet().run(threading.main_thread()))
+
+
+class _SinceStart(autoreload.StatReloader):
+    """Django's own takes its first look as the truth, so it misses a save during start-up."""
+
+    def __init__(self, started_at: float) -> None:
+        super().__init__()
+        self._started_at = started_at
+        self._seen: set[Path] = set()
+
+    def snapshot_files(self) -> Iterator[tuple[Path, float]]:
+        for path, modified_at in super().snapshot_files():
+            if path not in self._seen:
+                self._seen.add(path)
+                if self._saved_since_start(path):
+                    self.notify_file_changed(path)
+            yield path, modified_at
+
+    def _saved_since_start(self, path: Path) -> bool:
+        # A rename keeps the mtime. A time in the future would restart every process for ever.
+        with suppress(OSError):
+            return self._started_at < path.stat().st_ctime <= time.time()
+        return False
+
+
+def _in_background(watch: Callable[[], None]) -> None:
+    threading.Thread(target=watch, name="durable-reload", daemon=True).start()

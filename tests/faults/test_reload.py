@@ -7,7 +7,6 @@ import time
 from durable_tasks import task
 from durable_tasks.models import Execution
 from tests.faults.helpers import ENDLESS_LEASE, is_running, until_logged
-from tests.support.waiting import until
 
 SOURCE = """
 from durable_tasks import task
@@ -17,6 +16,14 @@ from tests.faults.helpers import pass_gate
 def edited(ctx, folder):
     ctx.step("gate", pass_gate, folder)
     return {returned}
+"""
+
+SAVED_AFTER_IMPORT = """
+import os, pathlib
+
+# In a worker process, as if someone saved while it was starting.
+if "DURABLE_TASKS_LIFELINE" in os.environ:
+    pathlib.Path(__file__).write_text("print('the new code is loaded', flush=True)")
 """
 
 
@@ -45,8 +52,7 @@ def test_edit_hands_claims_to_the_new_code_even_after_a_syntax_error(
     worker = start_worker(*flags, imports=["being_edited"], LEASE=ENDLESS_LEASE)
     old = gate.until_reached()
 
-    # Repeated, since nothing tells when the reloader has first looked at the file.
-    until(lambda: save("(") or "changed, reloading" in worker.log)
+    save("(")
     until_logged(worker, "SyntaxError")
     execution = Execution.objects.get()
     assert (execution.status, execution.crashes) == ("pending", 0)
@@ -57,3 +63,11 @@ def test_edit_hands_claims_to_the_new_code_even_after_a_syntax_error(
     assert handle.result(90) == "new"
     worker.terminate()
     assert worker.wait(60) == 0
+
+
+def test_edit_saved_while_the_worker_starts_is_not_missed(start_worker, tmp_path, monkeypatch):
+    (tmp_path / "being_edited.py").write_text(SAVED_AFTER_IMPORT)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    worker = start_worker("--reload", imports=["being_edited"])
+    until_logged(worker, "the new code is loaded")
+    assert worker.log.count("changed, reloading") == 1

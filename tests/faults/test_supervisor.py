@@ -21,7 +21,7 @@ from tests.support.notes import note, notes
 from tests.support.waiting import until
 
 IMPORTED_BY = os.getpid()
-if os.environ.get("TEST_CHILDREN_FAIL") and "DURABLE_TASKS_SUPERVISOR_FD" in os.environ:
+if os.environ.get("TEST_CHILDREN_FAIL") and "DURABLE_TASKS_LIFELINE" in os.environ:
     raise RuntimeError("a bad deploy")
 
 

@@ -105,7 +105,7 @@ class Command(BaseCommand):
             shutdown_timeout=flags.shutdown_timeout,
         )
         if flags.reload:
-            reload.watch(supervisor.forget_crashes)
+            reload.on_each_change(supervisor.forget_crashes)
         with _in_charge(supervisor, flags.health_address):
             if not supervisor.run():
                 raise CommandError("A worker process could not start. Its error is above.")
@@ -120,8 +120,8 @@ class Command(BaseCommand):
         )
         if lifeline:
             lifeline.serve(worker)
-        if flags.reload:
-            reload.watch(lambda: worker.request_stop("reload"))
+            if flags.reload:
+                reload.stop_when_stale(lifeline.started_at, lambda: worker.request_stop("reload"))
         with _in_charge(worker, None if lifeline else flags.health_address):
             threads_ended = worker.run()
             if lifeline:
