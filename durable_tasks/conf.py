@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.parsing import show, suggest, to_timedelta
+from durable_tasks.parsing import check_flag, show, suggest, to_interval
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +85,8 @@ def _modules(value: object, name: str) -> tuple[str, ...]:
     )
 
 
-def _interval(value: object, name: str) -> timedelta:
-    if interval := to_timedelta(value, name):
-        return interval
-    raise InvalidValue(f"{name}={show(value)} is zero. Give a longer time, like '1s'.")
-
-
 def _age(value: object, name: str) -> timedelta | None:
-    return None if value is None else _interval(value, name)
+    return None if value is None else to_interval(value, name)
 
 
 def _renames(value: object, name: str) -> dict[str, str]:
@@ -106,12 +100,6 @@ def _renames(value: object, name: str) -> dict[str, str]:
     )
 
 
-def _flag(value: object, name: str) -> bool:
-    if isinstance(value, bool):
-        return value
-    raise InvalidValue(f"{name}={show(value)} is not a boolean. Use True or False.")
-
-
 def _count(value: object, name: str) -> int:
     if type(value) is int and value > 0:
         return value
@@ -121,9 +109,9 @@ def _count(value: object, name: str) -> int:
 _READERS: dict[str, Callable[[object, str], object]] = {
     "DATABASE": _alias,
     "IMPORTS": _modules,
-    "POLL_INTERVAL": _interval,
-    "LISTEN": _flag,
-    "LEASE": _interval,
+    "POLL_INTERVAL": to_interval,
+    "LISTEN": check_flag,
+    "LEASE": to_interval,
     "MAX_VALUE_BYTES": _count,
     "MAX_STEPS": _count,
     "MIDDLEWARE": _modules,

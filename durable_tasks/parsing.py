@@ -56,6 +56,19 @@ def suggest(name: str, candidates: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
+def check_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidValue(f"{name}={show(value)} is not a boolean. Use True or False.")
+    return value
+
+
+def to_interval(value: object, name: str) -> timedelta:
+    """Read a duration that must not be zero."""
+    if interval := to_timedelta(value, name):
+        return interval
+    raise InvalidValue(f"{name}={show(value)} is zero. Give a longer time, like '1s'.")
+
+
 def to_timedelta(value: object, name: str = "duration") -> timedelta:
     """Read a duration: a timedelta, a number of seconds, or text."""
     try:

@@ -9,7 +9,6 @@ from uuid import UUID
 from asgiref.sync import sync_to_async
 
 from durable_tasks.client import scope
-from durable_tasks.client.options import check_flag
 from durable_tasks.exceptions import (
     ExecutionCancelled,
     ExecutionFailed,
@@ -17,7 +16,7 @@ from durable_tasks.exceptions import (
     InvalidValue,
     UsageError,
 )
-from durable_tasks.parsing import show
+from durable_tasks.parsing import check_flag, show
 from durable_tasks.states import ENDED, Status
 from durable_tasks.storage import cancels, db, outbox, progress, reads, requests, retries
 from durable_tasks.values.codec import decode

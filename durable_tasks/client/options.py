@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.parsing import show
+from durable_tasks.parsing import check_flag, show
 from durable_tasks.storage.clock import Moment
 from durable_tasks.values.durations import to_moment
 from durable_tasks.values.flow import Debounce
@@ -36,12 +36,6 @@ class Options:
         """A copy with the options that are not None."""
         checked = {k: _CHECKS[k](value, k) for k, value in given.items() if value is not None}
         return replace(self, **checked)
-
-
-def check_flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise InvalidValue(f"{name}={show(value)} is not a boolean. Use True or False.")
-    return value
 
 
 def _priority(value: object, name: str) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from durable_tasks.client.handle import ExecutionHandle
-from durable_tasks.client.options import check_flag
 from durable_tasks.client.task import Task, check_retry
 from durable_tasks.exceptions import InvalidValue
+from durable_tasks.parsing import check_flag
 from durable_tasks.replay import children, steps
 from durable_tasks.replay.handles import ChildHandle
 from durable_tasks.replay.journal import Journal

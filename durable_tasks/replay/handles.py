@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 from uuid import UUID
 
 from durable_tasks.client.handle import check_reason
-from durable_tasks.client.options import check_flag
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.replay import waits
 from durable_tasks.replay.journal import Journal

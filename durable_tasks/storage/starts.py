@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -36,9 +37,11 @@ FROM {db.given(f"{_PLAIN}, {_OTHER}, {clock.MOMENT_COLUMNS}")},
 """
 
 # The commonest start, at a fraction of the cost of planning the general one.
+_BASICS = ("id", "task_name", "queue", "priority", "arguments", "captured")
+_basics = attrgetter(*_BASICS)
+_extras = attrgetter(*(set(NewExecution._fields) - {*_BASICS, "tags"}))
 _INSERT_READY = f"""
-INSERT INTO durable_tasks_execution
-    (id, task_name, queue, priority, arguments, captured, tags, created_at, created_xid, ready_at)
+INSERT INTO durable_tasks_execution ({", ".join(_BASICS)}, tags, created_at, created_xid, ready_at)
 VALUES (%s::uuid, %s::text, %s::text, %s::int, %s::text, %s::text, %s::jsonb,
     {NOW}, {db.XID}, {NOW})
 """
@@ -70,8 +73,7 @@ def new_id() -> UUID:
 def insert(executions: Sequence[NewExecution]) -> None:
     """Add executions with one statement, in the caller's transaction."""
     if len(executions) == 1 and _is_plain(only := executions[0]):
-        tags = only.tags and db.pack(only.tags)
-        db.query_often(_INSERT_READY, [*only[:6], tags])
+        db.query_often(_INSERT_READY, [*_basics(only), only.tags and db.pack(only.tags)])
     elif executions:
         db.apply(_INSERT, [_row(execution) for execution in executions])
     if executions:
@@ -93,7 +95,7 @@ def insert_unless_duplicate(execution: NewExecution, key: str, *, while_live: bo
 
 
 def _is_plain(execution: NewExecution) -> bool:
-    return not any(execution._replace(tags=None)[6:])
+    return not any(_extras(execution))
 
 
 def _row(execution: NewExecution) -> dict[str, Any]:

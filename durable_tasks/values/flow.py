@@ -1,12 +1,11 @@
 """The options that hold executions back: limits, rates and debouncing."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.parsing import show
-from durable_tasks.values.durations import Duration, to_timedelta
+from durable_tasks.parsing import show, to_interval
+from durable_tasks.values.durations import Duration
 from durable_tasks.values.names import check_name
 
 GroupKey = Callable[..., Any]
@@ -32,7 +31,7 @@ class Rate:
 
     def __init__(self, n: int, per: Duration, key: GroupKey | None = None) -> None:
         self.n = _count(n, "Rate")
-        self.per = _positive(per, "per")
+        self.per = to_interval(per, "per")
         self.key = _function(key, "Rate")
 
     def __repr__(self) -> str:
@@ -46,8 +45,8 @@ class Debounce:
 
     def __init__(self, key: str, wait: Duration, max_wait: Duration | None = None) -> None:
         self.key = check_name(key, "Debounce's key")
-        self.wait = _positive(wait, "wait")
-        self.max_wait = None if max_wait is None else _positive(max_wait, "max_wait")
+        self.wait = to_interval(wait, "wait")
+        self.max_wait = None if max_wait is None else to_interval(max_wait, "max_wait")
         if self.max_wait and self.max_wait < self.wait:
             raise InvalidValue(
                 f"max_wait={show(max_wait)} is shorter than wait={show(wait)}. Swap or raise it."
@@ -70,9 +69,3 @@ def _function(key: GroupKey | None, owner: str) -> GroupKey | None:
             "ctx, like key=lambda tenant_id, report_id: tenant_id."
         )
     return key
-
-
-def _positive(value: Duration, name: str) -> timedelta:
-    if duration := to_timedelta(value, name):
-        return duration
-    raise InvalidValue(f"{name}={show(value)} is zero. Give a longer time, like '1s'.")

@@ -26,7 +26,7 @@ class Presence:
     # Set once this code's triggers and schedules are in the database.
     declared: bool = False
     # How often connections were found silent or read-only. Older ones are then not to be trusted.
-    failovers: int = 0
+    dead_ends: int = 0
 
 
 class Service(threading.Thread):
@@ -39,7 +39,7 @@ class Service(threading.Thread):
         self.failing_since: float | None = None
         self.outages = 0
         self.max_back_off = 2.0
-        self._failovers = 0
+        self._dead_ends = 0
         self._poked = threading.Event()
         self._look_again_at = 0.0
         self._done = threading.Event()
@@ -88,9 +88,9 @@ class Service(threading.Thread):
 
     def _try_tick(self, wrapper: BaseDatabaseWrapper) -> float | None:
         db.act_for(self.presence.id)
-        if self._failovers != self.presence.failovers:
+        if self._dead_ends != self.presence.dead_ends:
             # A thread that only reads would never find out by itself.
-            self._failovers = self.presence.failovers
+            self._dead_ends = self.presence.dead_ends
             connections.discard(wrapper)
         self._waiting_since = time.monotonic()
         try:
@@ -114,7 +114,7 @@ class Service(threading.Thread):
     def _note_failure(self, error: Exception) -> None:
         self._failures += 1
         self.outages += 1
-        self.presence.failovers += db.is_read_only(error)
+        self.presence.dead_ends += db.is_read_only(error)
         self.failing_since = self.failing_since or time.monotonic()
         # Ever more rarely, so that a long outage does not flood the log.
         if self._failures.bit_count() == 1:

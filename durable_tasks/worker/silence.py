@@ -39,7 +39,7 @@ class SilenceWatch:
         if silent:
             logger.warning("%d connections of task threads went silent, and are cut.", len(silent))
             # It is an outage, so it costs no attempt, and the other connections are suspect too.
-            self._presence.failovers += 1
+            self._presence.dead_ends += 1
             for pid in silent:
                 connections.cut(owing[pid])
             backends.end(silent, self._presence.id)

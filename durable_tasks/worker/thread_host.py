@@ -113,4 +113,4 @@ class ThreadHost(Host):
                 connections.discard(wrapper)
 
     def _count_outages(self) -> int:
-        return self._writer.outages + self._presence.failovers
+        return self._writer.outages + self._presence.dead_ends

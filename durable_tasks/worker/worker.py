@@ -114,11 +114,11 @@ class Worker:
         if not db.in_transaction():
             db.connection().close()
         logger.info(
-            "Worker %s started: %d threads, %d tasks, %s.",
+            "Worker %s started. Threads: %d. Tasks: %d. Queues: %s.",
             self._presence.id,
             self._concurrency,
             len(self._scope.task_names),
-            f"queues {', '.join(self._scope.queues)}" if self._scope.queues else "all queues",
+            ", ".join(self._scope.queues) or "all",
         )
         hints.local_receivers.append(self._receive)
         self._pool.start()
