@@ -6,6 +6,7 @@ from uuid import UUID
 
 from durable_tasks.client.handle import check_reason
 from durable_tasks.events.filters import EventFilter
+from durable_tasks.parsing import check_flag
 from durable_tasks.replay import waits
 from durable_tasks.replay.journal import Journal
 from durable_tasks.replay.outcomes import Finished, results
