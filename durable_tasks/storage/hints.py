@@ -2,6 +2,7 @@
 
 import enum
 import logging
+import math
 import os
 import secrets
 import time
@@ -18,8 +19,11 @@ from durable_tasks.storage.clock import Moment
 logger = logging.getLogger("durable_tasks")
 
 CHANNEL = "durable_tasks"
-# A process notifies at most once in this many seconds; a notified worker looks again after it.
-QUIET_PERIOD = 0.01
+# After a notification its process keeps quiet for a time that the notification names. Whoever
+# heard it looks this often, in seconds, until that time is over.
+LOOK_EVERY = 0.01
+# For a process that never pauses. It spares the sender round trips, and delays nothing.
+QUIET_IN_A_STREAM = 0.1
 
 
 class Hint(enum.StrEnum):
@@ -30,7 +34,8 @@ class Hint(enum.StrEnum):
 # The workers of this process, which need no round trip to be told.
 local_receivers: list[Callable[[Hint], None]] = []
 
-_last_sent = dict.fromkeys(Hint, 0.0)
+_quiet_until = dict.fromkeys(Hint, 0.0)
+_last_withheld = dict.fromkeys(Hint, -math.inf)
 _salt = secrets.token_hex(4)
 
 
@@ -38,10 +43,12 @@ def _sender() -> str:
     return f"{_salt}{os.getpid()}"
 
 
-def from_notification(payload: str) -> Hint | None:
-    """The hint in a notification, unless this process sent it and so has had it already."""
-    word, _, sender = payload.partition(" ")
-    return Hint(word) if word in list(Hint) and sender != _sender() else None
+def from_notification(payload: str) -> tuple[Hint, float] | None:
+    """The hint, and how long its sender keeps quiet. None if this process has had it already."""
+    match payload.split():
+        case [word, sender, quiet_ms, *_] if word in list(Hint) and quiet_ms.isdecimal():
+            return (Hint(word), int(quiet_ms) / 1000) if sender != _sender() else None
+    return None
 
 
 def listen() -> None:
@@ -62,13 +69,17 @@ def timer_set(due: Moment) -> None:
 def _send(hint: Hint) -> None:
     for receive in local_receivers:
         receive(hint)
-    now = time.monotonic()
-    if not conf.get().listen or now - _last_sent[hint] < QUIET_PERIOD:
+    if not conf.get().listen:
         return
-    _last_sent[hint] = now
+    now = time.monotonic()
+    if now < _quiet_until[hint]:
+        _last_withheld[hint] = now
+        return
+    quiet = QUIET_IN_A_STREAM if now - _last_withheld[hint] < LOOK_EVERY else LOOK_EVERY
+    _quiet_until[hint] = now + quiet
     try:
         # On its own: inside a transaction, NOTIFY would serialise every commit on the server.
-        db.query(f"NOTIFY {CHANNEL}, '{hint} {_sender()}'")
+        db.query(f"NOTIFY {CHANNEL}, '{hint} {_sender()} {quiet * 1000:.0f}'")
     except Error as error:
         # The work itself is committed, and the caller must not be told otherwise.
         logger.debug("Could not notify the workers: %s", error)

@@ -23,9 +23,8 @@ class Listener(Service):
             hints.listen()
             self._renew_at = time.monotonic() + self.patience
             for missed in Hint:
-                self._receive(missed, 0)
+                self._receive(missed, hints.QUIET_IN_A_STREAM)
         for notification in wrapper.connection.notifies(timeout=_SLICE):
-            if hint := hints.from_notification(notification.payload):
-                # The sender keeps quiet about whatever it commits in the next moment.
-                self._receive(hint, hints.QUIET_PERIOD)
+            if heard := hints.from_notification(notification.payload):
+                self._receive(*heard)
         return 0

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from durable_tasks.storage import db
+from durable_tasks.storage import db, hints
 from durable_tasks.storage.link import Link
 from durable_tasks.worker import connections
 
@@ -41,7 +41,7 @@ class Service(threading.Thread):
         self.max_back_off = 2.0
         self._dead_ends = 0
         self._poked = threading.Event()
-        self._look_again_at = 0.0
+        self._look_until = 0.0
         self._done = threading.Event()
         self._failures = 0
         self._cuts = 0
@@ -52,9 +52,10 @@ class Service(threading.Thread):
         """Do a piece of the job. Returns how long to rest unless poked; None means until then."""
         raise NotImplementedError
 
-    def poke(self, again_after: float = 0) -> None:
-        if again_after:
-            self._look_again_at = time.monotonic() + again_after
+    def poke(self, keep_looking: float = 0) -> None:
+        """Tick now, and then often until `keep_looking` seconds have passed."""
+        if keep_looking:
+            self._look_until = max(self._look_until, time.monotonic() + keep_looking)
         if not self._poked.is_set():
             self._poked.set()
 
@@ -79,9 +80,8 @@ class Service(threading.Thread):
             self._poked.clear()
             began = time.monotonic()
             rest = self._try_tick(wrapper)
-            if self._look_again_at > began:
-                again = max(self._look_again_at - time.monotonic(), 0)
-                rest = again if rest is None else min(rest, again)
+            if self._look_until > began:
+                rest = hints.LOOK_EVERY if rest is None else min(rest, hints.LOOK_EVERY)
             if rest != 0 and not self._done.is_set():
                 self._poked.wait(rest)
         connections.discard(wrapper)

@@ -182,8 +182,8 @@ class Worker:
         self._presence.stopping.set()
         self.request_stop("burst")
 
-    def _receive(self, hint: Hint, again_after: float = 0) -> None:
-        (self._claimer if hint is Hint.READY else self._dispatcher).poke(again_after)
+    def _receive(self, hint: Hint, keep_looking: float = 0) -> None:
+        (self._claimer if hint is Hint.READY else self._dispatcher).poke(keep_looking)
 
 
 def _wait_until(condition: Callable[[], bool], timeout: float) -> None:
