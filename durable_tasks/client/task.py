@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache, partial
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -61,6 +62,7 @@ class Task(Generic[P, R_co]):
         self.retry = retry
         self._options = options
         self._signature = inspect.signature(func)
+        self._check_fit = lru_cache(maxsize=32)(partial(_check_fit, self._signature))
         self._rules = rules
         rules.check_fits(name, self._signature)
         self._gate = rules.gate(name, self._signature)
@@ -179,13 +181,18 @@ class Task(Generic[P, R_co]):
 
     def _encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
         try:
-            self._signature.bind(None, *args, **kwargs)
+            self._check_fit(len(args), *kwargs)
         except TypeError as error:
             raise InvalidArguments(
                 f"The arguments do not fit {self.name}{self._signature}: {error}. "
                 "Pass everything but ctx."
             ) from None
         return encode_arguments(args, kwargs)
+
+
+def _check_fit(signature: inspect.Signature, positional: int, /, *keywords: str) -> None:
+    """Whether arguments fit does not depend on their values, and binding them is slow."""
+    signature.bind(None, *range(positional), **dict.fromkeys(keywords))
 
 
 class _Decorator(Protocol):
