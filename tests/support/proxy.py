@@ -101,17 +101,17 @@ class Proxy:
     def _accept(self) -> None:
         while not self._closing:
             client, _ = self._listener.accept()
-            if self._refusing or self._closing:
-                client.close()
-                continue
-            try:
-                server = socket.create_connection((HOST, self._target_port))
-            except OSError:
-                client.close()
-                continue
-            link = _Link(self, client, server)
+            # Throughout, or a connection let in before `refuse()` could escape the next `cut()`.
             with self._lock:
-                self._links.add(link)
+                if self._refusing or self._closing:
+                    client.close()
+                    continue
+                try:
+                    server = socket.create_connection((HOST, self._target_port))
+                except OSError:
+                    client.close()
+                    continue
+                self._links.add(link := _Link(self, client, server))
             threading.Thread(target=link.run, name="proxy-requests", daemon=True).start()
 
 
