@@ -107,7 +107,11 @@ def cancelled_parent(ctx, number):
 def test_a_thousand_parents_are_cancelled_while_their_child_ends(start_worker):
     deadlocks = "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()"
     before = fetch(deadlocks)
+    # A connection that an earlier test left open is not waited for.
+    began = fetch("SELECT clock_timestamp()::text")
     workers = start_worker(), start_worker()
+    for worker in workers:
+        worker.until_registered()
     parents = cancelled_parent.start_many([(number,) for number in range(1000)])
     until(lambda: Execution.objects.filter(status=Status.WAITING).count() == 2000)
 
@@ -119,7 +123,8 @@ def test_a_thousand_parents_are_cancelled_while_their_child_ends(start_worker):
     stop(*workers)
     # A backend's counts are sure to be in only once it has gone.
     others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
-    until(lambda: fetch(f"{others} AND backend_type = 'client backend'") == 1)
+    theirs = f"{others} AND backend_type = 'client backend' AND backend_start > '{began}'"
+    until(lambda: not fetch(theirs))
 
     assert fetch(deadlocks) == before
     assert Execution.objects.filter(parent=None, status=Status.CANCELLED).count() == 1000

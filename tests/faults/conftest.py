@@ -1,10 +1,11 @@
 """These tests break their database, so they have a server of their own."""
 
+import socket
+
 import pytest
 from django.core.management import call_command
 
 from scripts.postgres import temporary_cluster
-from scripts.postgres.cluster import free_port
 from tests.faults.helpers import Gate
 from tests.faults.servers import connected_to, settings_for
 from tests.support.proxy import Proxy
@@ -49,4 +50,8 @@ def gate(tmp_path):
 
 @pytest.fixture
 def health_port():
-    return free_port()
+    """Left in TIME_WAIT, so that the system gives it to no one else before the worker binds it."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+        return server.getsockname()[1]

@@ -65,8 +65,8 @@ def worker_ids():
 
 def until_workers(count):
     """Until that many are registered. Returns their process ids."""
-    until(lambda: Worker.objects.count() == count)
-    return list(Worker.objects.values_list("pid", flat=True))
+    registered = Worker.objects.values_list("pid", flat=True)
+    return until(lambda: len(pids := list(registered.all())) == count and pids)
 
 
 def until_past_lease(count=1):

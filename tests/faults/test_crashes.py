@@ -44,8 +44,10 @@ def test_worker_frozen_mid_step_writes_nothing_on_waking_and_goes_back_to_work(s
     sleeper = start_worker(LEASE=SHORT_LEASE)
     gate.until_reached()
     sleeper.send_signal(signal.SIGSTOP)
-    other = start_worker(LEASE="5s")
+    other = start_worker(LEASE=SHORT_LEASE)
     assert gate.until_reached(2) == other.pid
+    # The sleeper must not take it back, however slow the other is.
+    Worker.objects.filter(pid=other.pid).update(lease=timedelta(hours=1))
 
     # First, while the step has no stored result that could protect it.
     gate.open(only_for=sleeper.pid)

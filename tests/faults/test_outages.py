@@ -5,6 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from django.db import connection
+from django.db.models import F
 
 from durable_tasks import Status, emit, task
 from durable_tasks.models import Worker
@@ -20,14 +21,13 @@ from tests.faults.helpers import (
     until_beats,
     until_logged,
     until_past_lease,
-    until_workers,
     worker_ids,
 )
 from tests.faults.servers import connected_to
 from tests.faults.workflows import Ping, await_ping, double, gated
 from tests.support.notes import note, notes
 from tests.support.proxy import Proxy
-from tests.support.waiting import until, until_status
+from tests.support.waiting import listeners, until, until_status
 
 
 def write_after_gate(folder):
@@ -70,7 +70,8 @@ def test_first_worker_back_from_a_long_outage_spares_the_others(start_worker, cl
         late = start_worker(through=late_path, LEASE="4s")
         gate.until_reached()
         early = start_worker(through=proxy, LEASE="6s")
-        until_workers(2)
+        # Its row shows before it has heard so, and an outage in between would end it.
+        until(lambda: has_beaten(early))
         before = worker_ids()
         for path in (proxy, late_path):
             path.refuse()
@@ -96,7 +97,7 @@ def test_worker_started_as_an_outage_ends_spares_the_others(start_worker, proxy,
     until_past_lease()
 
     new = start_worker(LEASE=ENDLESS_LEASE)
-    until(lambda: (row := Worker.objects.filter(pid=new.pid).first()) and has_beaten(row))
+    until(lambda: has_beaten(new))
     assert double.start(1).result(60) == 2
     proxy.refuse(False)
     gate.open()
@@ -106,7 +107,7 @@ def test_worker_started_as_an_outage_ends_spares_the_others(start_worker, proxy,
 
 
 def has_beaten(worker):
-    return worker.heartbeat_at > worker.started_at
+    return Worker.objects.filter(pid=worker.pid, heartbeat_at__gt=F("started_at")).exists()
 
 
 @contextmanager
@@ -155,14 +156,11 @@ def test_worker_leaves_a_read_only_server_for_the_new_primary(start_worker, clus
             handle.result(60)
             assert notes() == ["before", "after"]
         # The listener never writes, so nothing on its own connection tells it to leave.
-        until(lambda: not listeners())
-
-
-def listeners():
-    return set(column("SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN %'"))
+        until(lambda: not column("SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN %'"))
 
 
 def test_polling_covers_for_a_silent_listener_until_it_is_replaced(start_worker, proxy):
+    until(lambda: not listeners())
     start_worker(through=proxy, LEASE=SHORT_LEASE)
     assert double.start(1).result(60) == 2
     (silent,) = until(listeners)
@@ -178,6 +176,7 @@ def test_polling_covers_for_a_silent_listener_until_it_is_replaced(start_worker,
 
 
 def test_replaced_listener_hears_notifications(start_worker):
+    until(lambda: not listeners())
     start_worker(LEASE=ENDLESS_LEASE, POLL_INTERVAL="1h")
     (first,) = until(listeners)
     column("SELECT pg_terminate_backend(%s)", first)

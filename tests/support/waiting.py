@@ -31,3 +31,15 @@ def until_blocked(count=1):
             return cursor.fetchone()[0] >= count
 
     until(blocked)
+
+
+def listeners(for_seconds=0):
+    """The backends whose LISTEN has been in force that long. A killed worker's may linger."""
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pid FROM pg_stat_activity "
+            "WHERE datname = current_database() AND starts_with(query, 'LISTEN ') "
+            "AND state = 'idle' AND state_change < clock_timestamp() - make_interval(secs => %s)",
+            [for_seconds],
+        )
+        return {pid for (pid,) in cursor.fetchall()}
