@@ -1,24 +1,35 @@
 """Many executions share a claim and a commit, and one bad record spoils nothing for the others."""
 
+import threading
+
 import pytest
 from django.db import connection
 
 from durable_tasks import ExecutionFailed, Retry, Status, task
 from durable_tasks.models import Execution
+from durable_tasks.worker.writer import Writer
 from tests.support.notes import gate, note, until_noted
-from tests.support.waiting import until_blocked
+from tests.support.waiting import until, until_blocked
 
 CROWD = 8
 
 
-def pass_through(name):
-    gate(name)
-    note(f"past {name}")
+@task(retry=Retry(attempts=1))
+def gated(ctx, key, name):
+    ctx.step(key, gate, name)
+
+
+def count_the_crowd(size):
+    """Only from inside the worker can one see that a step's record has been handed in."""
+    gate("usher")
+    (writer,) = [thread for thread in threading.enumerate() if isinstance(thread, Writer)]
+    until(lambda: len(writer._inbox) >= size)
+    note("all handed in")
 
 
 @task(retry=Retry(attempts=1))
-def gated(ctx, key, name):
-    ctx.step(key, pass_through, name)
+def usher(ctx, size):
+    ctx.step("count", count_the_crowd, size)
 
 
 def query(sql):
@@ -34,7 +45,9 @@ def finish_together(start_worker, connect):
     def finish(keys):
         blocker = gated.start("blocker", "blocker")
         handles = gated.start_many((key, "crowd") for key in keys)
-        worker = start_worker("--burst")
+        usher.start(len(keys))
+        worker = start_worker("--burst", LEASE="1h")
+        until_noted("at usher")
         until_noted("at blocker")
         until_noted("at crowd", len(keys))
 
@@ -44,7 +57,8 @@ def finish_together(start_worker, connect):
         note("open blocker")
         until_blocked()
         note("open crowd")
-        until_noted("past crowd", len(keys))
+        note("open usher")
+        until_noted("all handed in")
         locker.commit()
 
         assert worker.wait(60) == 0
@@ -59,8 +73,7 @@ def test_many_executions_share_one_claim_and_one_commit(finish_together):
     assert len(set(Execution.objects.values_list("started_at"))) == 1
     rows = query("SELECT xmin::text FROM durable_tasks_step WHERE key = 'work'")
     assert len(rows) == CROWD
-    # Not 1: a step may still be between its last note and its return when the lock goes.
-    assert len(set(rows)) <= CROWD // 2
+    assert len(set(rows)) == 1
 
 
 @pytest.fixture

@@ -4,8 +4,9 @@ import pytest
 from django.db import connection, transaction
 
 from durable_tasks import Event, Retry, Status, TimedOut, current_step, emit, task
+from durable_tasks.storage import hints
 from tests.support.notes import note, notes
-from tests.support.waiting import until_status
+from tests.support.waiting import listeners, until, until_status
 
 
 class Poked(Event):
@@ -60,6 +61,23 @@ def test_every_kind_of_work_reaches_an_idle_worker(start_worker, settings):
     with transaction.atomic():
         failed.retry()
     assert failed.result(30) == 1
+
+
+def test_what_a_sender_keeps_quiet_about_reaches_an_idle_worker(start_worker, monkeypatch):
+    # So long that only the first start and the first emit notify.
+    monkeypatch.setattr(hints, "LOOK_EVERY", 3_600)
+    monkeypatch.setattr(hints, "_quiet_until", dict.fromkeys(hints.Hint, 0.0))
+    monkeypatch.setattr(hints, "QUIET_IN_A_STREAM", 3_600)
+    until(lambda: not listeners())
+    start_worker(POLL_INTERVAL="1h", LEASE="1h")
+    # A new listener has the worker look for a while too.
+    until(lambda: listeners(for_seconds=0.5))
+
+    for number in range(3):
+        handle = waiter.start(number)
+        until_status(handle, Status.WAITING)
+        emit(Poked(number=number))
+        assert handle.result(60) == number
 
 
 def test_with_listen_off_nothing_is_notified(transactional_db, settings):
