@@ -473,7 +473,7 @@ class Migration(migrations.Migration):
                 ("task_name", models.TextField()),
                 ("key", models.TextField()),
                 ("round", models.IntegerField()),
-                ("arguments", models.TextField()),
+                ("arguments", models.TextField(null=True)),
                 ("due_at", models.DateTimeField()),
                 ("latest_at", models.DateTimeField(null=True)),
             ],
@@ -684,6 +684,14 @@ class Migration(migrations.Migration):
             model_name="step",
             index=models.Index(
                 condition=models.Q(("kind", "race")), fields=["id"], name="durable_step_race"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="step",
+            index=models.Index(
+                condition=models.Q(("kind", "continue")),
+                fields=["created_at", "id"],
+                name="durable_step_continue",
             ),
         ),
         migrations.AddConstraint(

@@ -17,7 +17,8 @@ class Burst(EngineModel):
     task_name = models.TextField()
     key = models.TextField()
     round = models.IntegerField()
-    arguments = models.TextField()
+    # Null once they have gone to the execution. The row stays, so that its round is not reused.
+    arguments = models.TextField(null=True)
     due_at = models.DateTimeField()
     latest_at = models.DateTimeField(null=True)
 

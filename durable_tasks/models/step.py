@@ -48,6 +48,11 @@ class Step(EngineModel):
                 name="durable_step_event", fields=["event_id"], condition=Q(event_id__isnull=False)
             ),
             models.Index(name="durable_step_race", fields=["id"], condition=Q(kind=Kind.RACE)),
+            models.Index(
+                name="durable_step_continue",
+                fields=["created_at", "id"],
+                condition=Q(kind=Kind.CONTINUE),
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -1,6 +1,6 @@
 """Debouncing: a burst of starts becomes one execution, with the last arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from durable_tasks.storage import db, hints, starts
@@ -8,8 +8,11 @@ from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim, NewExecution
 from durable_tasks.values.flow import Debounce
 
+# A statement that read the clock just before the burst fell due may find it closed.
+_OPEN = f"due_at > {NOW} AND arguments IS NOT NULL"
+
 _LATEST = f"""
-SELECT execution_id, round, due_at > {NOW} AND (
+SELECT execution_id, round, {_OPEN} AND (
     SELECT status = 'pending' OR status = 'running' FROM durable_tasks_execution
     WHERE id = execution_id
 )
@@ -21,8 +24,12 @@ _AFTER_WAIT = f"{NOW} + make_interval(secs => %(wait)s::float8)"
 # Once it is due nobody touches it again, so starts that never pause cannot keep it locked.
 _EXTEND = f"""
 UPDATE durable_tasks_burst SET arguments = %(arguments)s, due_at = least({_AFTER_WAIT}, latest_at)
-WHERE execution_id = %(id)s AND due_at > {NOW} RETURNING 1
+WHERE execution_id = %(id)s AND {_OPEN} RETURNING 1
 """
+
+# Two starts collide on the next round only if both see the last one, so it must not be pruned
+# while either is uncommitted. This lock does not keep a claim from closing it.
+_PIN = "SELECT 1 FROM durable_tasks_burst WHERE execution_id = %(id)s FOR KEY SHARE"
 
 _BEGIN = f"""
 INSERT INTO durable_tasks_burst (execution_id, task_name, key, round, arguments, due_at, latest_at)
@@ -33,11 +40,12 @@ ON CONFLICT DO NOTHING RETURNING 1
 
 _CLOSE = f"""
 WITH closed AS (
-    DELETE FROM durable_tasks_burst WHERE execution_id = ANY(ARRAY(
-        SELECT execution_id FROM durable_tasks_burst
-        WHERE execution_id = ANY(%s::uuid[]) AND due_at <= {NOW} FOR UPDATE SKIP LOCKED
-    ))
-    RETURNING execution_id, arguments
+    UPDATE durable_tasks_burst burst SET arguments = NULL FROM (
+        SELECT execution_id, arguments FROM durable_tasks_burst
+        WHERE execution_id = ANY(%s::uuid[]) AND due_at <= {NOW} FOR NO KEY UPDATE SKIP LOCKED
+    ) due
+    WHERE {db.by_key("burst.execution_id", "due.execution_id")}
+    RETURNING due.execution_id, due.arguments
 )
 UPDATE durable_tasks_execution execution SET arguments = closed.arguments, debounced = false
 FROM closed WHERE {db.by_key("execution.id", "closed.execution_id")}
@@ -55,6 +63,15 @@ WHERE id = ANY(%s::uuid[])
 RETURNING wake_at - {NOW}
 """
 
+_IN_USE = """
+SELECT execution_id FROM durable_tasks_burst WHERE execution_id = ANY(%(ids)s::uuid[])
+EXCEPT
+SELECT execution_id FROM (
+    SELECT execution_id FROM durable_tasks_burst WHERE execution_id = ANY(%(ids)s::uuid[])
+    FOR UPDATE SKIP LOCKED
+) free
+"""
+
 
 def start(execution: NewExecution, debounce: Debounce) -> UUID:
     """Join the open burst or begin one, in the caller's transaction. Returns its execution."""
@@ -69,12 +86,19 @@ def start(execution: NewExecution, debounce: Debounce) -> UUID:
         while True:
             rows = db.query(_LATEST, params)
             holder, last_round, is_open = rows[0] if rows else (execution.id, 0, False)
-            if is_open and db.query(_EXTEND, params | {"id": holder}):
-                return holder
-            begin = params | {"id": execution.id, "round": last_round + 1}
-            if not is_open and db.query(_BEGIN, begin):
-                starts.insert([execution._replace(delay=debounce.wait, debounced=True)])
-                return execution.id
+            if is_open:
+                if db.query(_EXTEND, params | {"id": holder}):
+                    return holder
+            elif not rows or db.query(_PIN, {"id": holder}):
+                begin = params | {"id": execution.id, "round": last_round + 1}
+                if db.query(_BEGIN, begin):
+                    starts.insert([execution._replace(delay=debounce.wait, debounced=True)])
+                    return execution.id
+
+
+def close_due(execution_ids: Collection[UUID]) -> dict[UUID, str]:
+    """Give these locked executions their last arguments, if due. Returns those that were."""
+    return dict(db.query(_CLOSE, [db.array(execution_ids)])) if execution_ids else {}
 
 
 def close(claims: Sequence[Claim]) -> list[Claim]:
@@ -82,7 +106,7 @@ def close(claims: Sequence[Claim]) -> list[Claim]:
     debounced = {claim.execution_id: claim for claim in claims if claim.debounced}
     if not debounced:
         return list(claims)
-    for id_, arguments in db.query(_CLOSE, [db.array(debounced)]):
+    for id_, arguments in close_due(debounced).items():
         debounced.pop(id_).arguments = arguments
     # Extended since, or being extended by a start that has not committed yet.
     for (delay,) in db.query(_POSTPONE, [db.array(debounced)]) if debounced else ():
@@ -94,6 +118,12 @@ def end_now(execution_id: UUID) -> None:
     db.query(
         f"UPDATE durable_tasks_burst SET due_at = {NOW} WHERE execution_id = ("
         "SELECT execution_id FROM durable_tasks_burst WHERE execution_id = %s::uuid "
-        "FOR UPDATE SKIP LOCKED)",
+        "FOR NO KEY UPDATE SKIP LOCKED)",
         [execution_id],
     )
+
+
+def lock_unused(execution_ids: Sequence[UUID]) -> list[UUID]:
+    """Lock these executions' bursts for removal, leaving out any that an open start holds."""
+    in_use = {id_ for (id_,) in db.query(_IN_USE, {"ids": db.array(execution_ids)})}
+    return [id_ for id_ in execution_ids if id_ not in in_use]

@@ -1,21 +1,25 @@
-"""Removing old executions and events, in batches small enough to hold nobody up."""
+"""Removing old executions, continuations and events, in batches too small to hold anybody up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, locks
+from durable_tasks.storage import bursts, db, locks
 from durable_tasks.storage.clock import NOW
 
 BATCH = 500
 # A batch also ends with the execution that brings its records and children to this many.
 MAX_ROWS = 10_000
 
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
 
 class Batch(NamedTuple):
     examined: int
     removed: int
+    # Earlier histories that were removed from executions which stay.
+    continuations: int = 0
 
 
 def _ago(name: str) -> str:
@@ -62,7 +66,47 @@ WHERE id = ANY(%(ids)s::uuid[]) AND coalesce(finished_at, 'infinity') < {_ago("a
     )
 """
 
+# Waiting for a caller's open transaction would hold up dispatch, whose lock the pruner has.
+_UNREFERENCED = """
+SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
+"""
+
 _OWNED = ("step", "subscription", "failedattempt", "progress", "burst")
+
+_OLD_CONTINUATIONS = f"""
+SELECT created_at, id, execution_id, continuation FROM durable_tasks_step
+WHERE kind = 'continue' AND created_at < {_ago("age")}
+    AND (created_at, id) > (%(at)s::timestamptz, %(id)s::bigint)
+ORDER BY created_at, id LIMIT %(batch)s::int
+"""
+
+_CONTINUATIONS = db.given("execution_id uuid, continuation int")
+
+# The one before the current stays: its mailboxes may not have been adopted yet, and its last
+# record tells which children are of earlier ones.
+_SUPERSEDED = f"""
+SELECT execution_id, given.continuation FROM {_CONTINUATIONS},
+    {db.lookup("durable_tasks_execution", "execution", "execution.id = execution_id")}
+WHERE given.continuation < execution.continuation - 1
+"""
+
+_ITS_RECORDS = "step.execution_id = given.execution_id AND step.continuation = given.continuation"
+_RECORDS = f"{_CONTINUATIONS}, {db.lookup('durable_tasks_step', 'step', _ITS_RECORDS)}"
+
+_FITTING_CONTINUATIONS = f"""
+SELECT given.execution_id, given.continuation FROM {_RECORDS} OFFSET %s::int - 1 LIMIT 1
+"""
+
+_DELETE_RECORDS = f"""
+DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT step.id FROM {_RECORDS}))
+"""
+
+_DELETE_ATTEMPTS = f"""
+DELETE FROM durable_tasks_failedattempt attempt USING (
+    SELECT execution_id, max(continuation) AS last FROM {_CONTINUATIONS} GROUP BY 1
+) old
+WHERE {db.by_key("attempt.execution_id", "old.execution_id")} AND continuation <= old.last
+"""
 
 _OLD_EVENTS = f"""
 SELECT id, emitted_at < {_ago("age")} FROM durable_tasks_emittedevent
@@ -100,8 +144,13 @@ WHERE id = ANY(%(ids)s::bigint[]) AND state <> 'pending'
 def prune_executions(
     age: timedelta, rate_window: timedelta, *, dry_run: bool = False
 ) -> Iterator[Batch]:
-    """One pass over the executions that ended more than `age` ago, a transaction per batch."""
-    after = (datetime(1970, 1, 1, tzinfo=UTC), UUID(int=0))
+    """One pass over the executions, then the continuations, that ended more than `age` ago."""
+    yield from _prune_ended(age, rate_window, dry_run=dry_run)
+    yield from _prune_continuations(age, dry_run=dry_run)
+
+
+def _prune_ended(age: timedelta, rate_window: timedelta, *, dry_run: bool) -> Iterator[Batch]:
+    after = (_LONG_AGO, UUID(int=0))
     params = {"age": age.total_seconds(), "window": rate_window.total_seconds(), "batch": BATCH}
     while True:
         with db.transaction():
@@ -118,6 +167,8 @@ def prune_executions(
                 locks.lock_executions(ids)
             unneeded = [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": db.array(ids)})]
             if unneeded and not dry_run:
+                free = db.query(_UNREFERENCED, [db.array(unneeded)])
+                unneeded = bursts.lock_unused([id_ for (id_,) in free])
                 _delete_executions(db.array(unneeded))
         yield Batch(len(old), len(unneeded))
 
@@ -130,6 +181,31 @@ def _delete_executions(ids: str) -> None:
         "UPDATE durable_tasks_execution SET parent_id = NULL WHERE parent_id = ANY(%s::uuid[])",
         [ids],
     )
+
+
+def _prune_continuations(age: timedelta, *, dry_run: bool) -> Iterator[Batch]:
+    after = (_LONG_AGO, 0)
+    params = {"age": age.total_seconds(), "batch": BATCH}
+    while True:
+        with db.transaction():
+            ends = db.query(_OLD_CONTINUATIONS, params | {"at": after[0], "id": after[1]})
+            if not ends:
+                return
+            cursors = {(id_, number): (at, step_id) for at, step_id, id_, number in ends}
+            after = ends[-1][:2]
+            superseded = set(db.apply(_SUPERSEDED, _continuations(cursors)))
+            old = [each for each in cursors if each in superseded]
+            for last in db.query(_FITTING_CONTINUATIONS, [db.pack(_continuations(old)), MAX_ROWS]):
+                old, after = old[: old.index(last) + 1], cursors[last]
+            if not dry_run:
+                locks.lock_executions({id_ for id_, _ in old})
+                db.apply(_DELETE_RECORDS, _continuations(old))
+                db.apply(_DELETE_ATTEMPTS, _continuations(old))
+        yield Batch(0, 0, continuations=len(old))
+
+
+def _continuations(pairs: Iterable[tuple[UUID, int]]) -> list[dict[str, Any]]:
+    return [{"execution_id": id_, "continuation": number} for id_, number in pairs]
 
 
 def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:

@@ -32,10 +32,10 @@ class Pruner(Service):
         began = time.monotonic()
         if batch := next(current, None):
             self._pass = current
-            self._removed += batch.removed
+            self._removed += batch.removed + batch.continuations
             return (time.monotonic() - began) * _REST
         if self._removed:
-            logger.info("Pruned %d old executions and events.", self._removed)
+            logger.info("Pruned %d old executions, continuations and events.", self._removed)
         self._removed = 0
         connections.discard(db.connection())
         return self._interval

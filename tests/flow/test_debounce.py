@@ -1,3 +1,4 @@
+from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -5,10 +6,10 @@ from django.db import transaction
 
 from durable_tasks import Debounce, Limit, Status, task
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.storage import timers
+from durable_tasks.storage import clock, db, retention, timers
 from tests.flow.helpers import claim, executions, ids
 from tests.storage.by_hand import meetings, pass_time, run, wake_sleepers
-from tests.support.waiting import until_blocked
+from tests.support.waiting import until, until_blocked
 
 pytestmark = pytest.mark.django_db
 
@@ -137,6 +138,60 @@ def test_two_first_starts_make_one_burst(durable, connect, commits):
     durable.advance("11m")
 
     assert (handle.result(), handle.created, executions().count()) == (2, not commits, 1)
+
+
+def anyone_waits():
+    return db.query(
+        "SELECT FROM pg_stat_activity "
+        "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    )
+
+
+def run_the_old_burst():
+    wake_sleepers("0s")
+    run(*claim())
+
+
+def prune_the_old_burst():
+    list(retention.prune_executions(timedelta(minutes=1), timedelta(0)))
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("between", [run_the_old_burst, prune_the_old_burst])
+def test_two_starts_share_a_burst_whatever_becomes_of_the_one_before(durable, connect, between):
+    old = start(1)
+    if between is prune_the_old_burst:
+        old.cancel()
+    pass_time("11m")
+    first, second = connect(), connect()
+    first.begin()
+    handle = first.call(start, 2)
+    between()
+    waiting = second.submit(start, 3)
+    until(lambda: waiting.done() or anyone_waits())
+    first.commit()
+
+    assert waiting.result(60).id == handle.id
+    durable.advance("11m")
+    assert handle.result() == 3
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_start_that_meets_the_pruner_shares_its_burst_with_the_next(durable, connect):
+    for number, meet in enumerate(meetings(connect)):
+        start(1, key := f"doc {number}").cancel()
+        pass_time("2m")
+        meet(partial(start, 2, key), prune_the_old_burst)
+        assert not start(3, key).created
+
+
+def test_a_start_whose_clock_reading_is_stale_does_not_join_a_burst_that_has_run(durable):
+    first = start(1)
+    durable.advance("11m")
+    clock.offset = timedelta(0)
+    executions().update(status=Status.PENDING, finished_at=None)
+
+    assert start(2).id != first.id
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -9,13 +10,14 @@ from durable_tasks import (
     Rate,
     RetryRefused,
     Status,
+    StepFailed,
     emit,
     emit_many,
     get_execution,
     task,
 )
 from durable_tasks.client import registry
-from durable_tasks.models import Burst, EmittedEvent, Step, Subscription
+from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, Step, Subscription
 from durable_tasks.storage import db, retention
 from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids, now
 from tests.storage.by_hand import meetings, pass_time, run_ready
@@ -132,6 +134,63 @@ def test_a_loop_keeps_only_the_children_of_its_current_round(durable):
     assert get_execution(executions(task_name=job.name).get().id).result() == 2
 
 
+def rounds_kept(model=Step):
+    return sorted(set(model.objects.values_list("continuation", flat=True)))
+
+
+@task
+def daily(ctx, number=0, rest="1d"):
+    with suppress(StepFailed):
+        ctx.step("fail", fail_until_fixed)
+    ctx.sleep("rest", rest if number < 4 else "99d")
+    ctx.continue_as_new(number + 1, rest)
+
+
+def test_a_live_loop_loses_the_rounds_that_ended_long_ago(durable):
+    daily.start(rest="10h")
+    durable.advance("45h")
+
+    prune(dry_run=True)
+    assert rounds_kept() == [0, 1, 2, 3, 4]
+    prune()
+    assert rounds_kept() == rounds_kept(FailedAttempt) == [2, 3, 4]
+
+
+def test_a_loop_keeps_its_last_finished_round_however_old(durable):
+    daily.start()
+    durable.advance("9d")
+    prune()
+    assert rounds_kept() == [3, 4]
+
+
+def test_a_pruned_loop_frees_its_events_and_its_mailbox_loses_nothing(durable):
+    @task
+    def reader(ctx, seen):
+        seen = [*seen, ctx.listen("sent", ParcelSent).wait().parcel]
+        if len(seen) < 6:
+            ctx.sleep("rest", "9d" if len(seen) == 4 else "1s")
+            ctx.continue_as_new(seen)
+        return seen
+
+    handle = reader.start([])
+    durable.drain()
+    emit_many([ParcelSent(parcel=number) for number in range(6)])
+    durable.advance("2d")
+
+    assert prune() == (0, 2)
+    durable.advance("8d")
+    assert handle.result() == [0, 1, 2, 3, 4, 5]
+
+
+def test_long_rounds_make_a_batch_smaller(durable, monkeypatch):
+    monkeypatch.setattr(retention, "MAX_ROWS", 4)
+    daily.start()
+    durable.advance("9d")
+
+    batches = retention.prune_executions(DAY, timedelta(0))
+    assert [batch.continuations for batch in batches] == [2, 1]
+
+
 def test_the_parent_of_a_live_child_stays(durable):
     @task
     def parent(ctx):
@@ -227,8 +286,9 @@ def test_batches_are_small_and_get_past_what_is_kept(durable, monkeypatch):
     emit_many([ParcelSent(parcel=number) for number in range(3)])
     durable.advance("2d")
 
-    assert list(retention.prune_executions(DAY, timedelta(0))) == [(2, 0), (2, 2), (1, 1)]
-    assert list(retention.prune_events(DAY)) == [(2, 2), (1, 1)]
+    batches = retention.prune_executions(DAY, timedelta(0))
+    assert [batch[:2] for batch in batches] == [(2, 0), (2, 2), (1, 1)]
+    assert [batch[:2] for batch in retention.prune_events(DAY)] == [(2, 2), (1, 1)]
 
 
 def test_long_histories_make_a_batch_smaller(durable, monkeypatch):
@@ -263,6 +323,21 @@ def test_a_retry_that_meets_the_pruner_is_refused_or_keeps_its_history(durable, 
 
 
 @pytest.mark.django_db(transaction=True)
+def test_the_pruner_passes_over_what_an_open_transaction_refers_to(durable, connect):
+    pinned, _ = job.start(), job.start()
+    durable.advance("2d")
+    caller, pruner = connect(), connect()
+    caller.begin()
+    pin = "SELECT FROM durable_tasks_execution WHERE id = %s FOR KEY SHARE"
+    caller.call(db.query, pin, [pinned.id])
+    pruner.call(db.query, "SET lock_timeout = '5s'")
+
+    assert pruner.call(prune) == (1, 0)
+    caller.commit()
+    assert prune() == (1, 0)
+
+
+@pytest.mark.django_db(transaction=True)
 def test_a_batch_reads_only_its_own_rows_although_the_statistics_are_stale(monkeypatch):
     monkeypatch.setattr(retention, "BATCH", 50)
     read = "SELECT pg_stat_get_xact_tuples_returned('durable_execution_ended'::regclass)"
@@ -272,6 +347,6 @@ def test_a_batch_reads_only_its_own_rows_although_the_statistics_are_stale(monke
         executions().update(status=Status.SUCCEEDED, finished_at=now() - 2 * DAY)
         ((before,),) = db.query(read)
 
-        assert next(retention.prune_executions(DAY, timedelta(0))) == (50, 50)
+        assert next(retention.prune_executions(DAY, timedelta(0))).removed == 50
         assert db.query(read)[0][0] - before < 500
         db.roll_back()
