@@ -51,7 +51,10 @@ class Rules:
         return cls(tuple(map(_trigger, listed)), cron, concurrency, rate, lifetime)
 
     def check_fits(self, name: str, signature: inspect.Signature) -> None:
-        """A trigger passes the event, and a tick passes nothing."""
+        """A trigger passes the event, a tick passes nothing, and a key gets the arguments."""
+        for rule in (self.concurrency, self.rate):
+            if rule and rule.key:
+                _check_key(name, signature, rule)
         for used, args, form in (
             (self.on, (None, None), "(ctx, event)"),
             (self.cron is not None, (None,), "(ctx)"),
@@ -91,6 +94,26 @@ def _trigger(value: object) -> EventFilter[Any]:
             ".since(), or a list of them."
         )
     return filter_
+
+
+def _check_key(name: str, signature: inspect.Signature, rule: Limit | Rate) -> None:
+    """In a worker, a key that cannot be called would put every execution in one group."""
+    parameters = list(signature.parameters.values())[1:]
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
+        return
+    positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+    keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    try:
+        assert rule.key
+        inspect.signature(rule.key).bind(*positional, **dict.fromkeys(keywords))
+    except ValueError:
+        # Some builtins have no signature.
+        return
+    except TypeError as error:
+        raise InvalidArguments(
+            f"The key of {rule!r} does not fit the task {name}: {error}. It gets every argument "
+            f"but ctx, like key=lambda {', '.join(positional + keywords)}: ..."
+        ) from None
 
 
 def _group(kind: str, name: str, rule: Limit | Rate, bound: inspect.BoundArguments | None) -> str:

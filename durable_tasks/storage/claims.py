@@ -34,6 +34,8 @@ class Claimed(NamedTuple):
     taken: int
     suspect_ready: bool
     any_parked: bool
+    # Where one was held back that had come without a group, so that more may lie behind it.
+    ungrouped_queues: set[str]
 
 
 CLAIM_COLUMNS = """
@@ -41,29 +43,29 @@ id, task_name, queue, arguments, created_at, attempt, crashes, continuation,
 cancellation, cancel_reason, parent_id, captured, limit_group, rate_group, debounced
 """
 
-_READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
-_KNOWN = "task_name = ANY(%(tasks)s::text[])"
+READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
+KNOWN = "task_name = ANY(%(tasks)s::text[])"
 _SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
 
 _SUSPECTS = f"""
 SELECT id FROM durable_tasks_execution
-WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {_KNOWN}
+WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {KNOWN}
     AND {_SERVED} AND (parked_behind IS NULL) IS TRUE
 ORDER BY crashes LIMIT 1
 """
 
 # One index probe per queue, so that a backlog in one never slows down a worker for another.
 _ALL_QUEUES = f"""
-SELECT {db.least("queue", "execution", _READY)}
+SELECT {db.least("queue", "execution", READY)}
 UNION ALL
-SELECT {db.least("queue", "execution", f"{_READY} AND queue > queues.name")}
+SELECT {db.least("queue", "execution", f"{READY} AND queue > queues.name")}
 FROM queues WHERE name IS NOT NULL
 """
 
 _NEXT = f"""
 SELECT head.id FROM queues, LATERAL (
     SELECT id, priority, ready_at FROM durable_tasks_execution
-    WHERE queue = queues.name AND {_READY} AND {_KNOWN} AND crashes + 0 < {SUSPECT_AFTER}
+    WHERE queue = queues.name AND {READY} AND {KNOWN} AND crashes + 0 < {SUSPECT_AFTER}
         AND (expires_at <= {NOW}) IS NOT TRUE
     ORDER BY priority DESC, ready_at, id LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
 ) head
@@ -98,7 +100,7 @@ _CLAIM_SUSPECT = _statement(_NAMED_QUEUES, f"{_SUSPECTS} FOR NO KEY UPDATE SKIP 
 _WORK_LEFT = f"""
 SELECT {timers.ANY_WORK}
     OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
-    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {_READY} AND {_KNOWN} AND {_SERVED})
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {READY} AND {KNOWN} AND {_SERVED})
 """
 
 
@@ -115,7 +117,11 @@ def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -
         rows = db.query(sql, scope.params(worker_id) | {"token": token, "limit": limit})
         now = time.monotonic()
         taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
-        claims = gates.admit(bursts.close(taken), scope.gates)
+        due = bursts.close(taken)
+        ungrouped = {c for c in due if gates.is_ungrouped(c, scope.gates)}
+        claims = gates.admit(due, scope.gates)
         resumed = [claim for claim in claims if not claim.is_first]
         races.settle_at_claim(records.load_histories(resumed))
-    return Claimed(claims, len(taken), suspect_ready=rows[0][0], any_parked=rows[0][1])
+    suspect_ready, any_parked = rows[0][:2]
+    queues = {claim.queue for claim in ungrouped.difference(claims)}
+    return Claimed(claims, len(taken), suspect_ready, any_parked, queues)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from durable_tasks.storage import db, hints, locks
 from durable_tasks.storage.clock import NOW
@@ -25,6 +26,16 @@ class Gate(NamedTuple):
     rate: tuple[int, timedelta] | None
     # The limit's and the rate's group for these stored arguments.
     groups: Callable[[str], tuple[str | None, str | None]]
+
+
+class Ungrouped(NamedTuple):
+    """A ready execution that lacks a group which its task's gate calls for."""
+
+    id: UUID
+    task_name: str
+    arguments: str
+    is_first: bool
+    rate_group: str | None
 
 
 class _Group(NamedTuple):
@@ -67,6 +78,13 @@ SET limit_group = given.limit_group, rate_group = given.rate_group, parked_behin
     claim = CASE WHEN behind IS NULL THEN claim END,
     started_at = CASE WHEN NOT is_first THEN started_at WHEN behind IS NULL THEN {NOW} END
 FROM {db.given("id uuid, limit_group text, rate_group text, behind text, is_first bool")}
+WHERE {db.by_key("execution.id", "given.id")}
+"""
+
+_LINE_UP = f"""
+UPDATE durable_tasks_execution execution
+SET limit_group = given.limit_group, rate_group = given.rate_group, parked_behind = behind
+FROM {db.given("id uuid, limit_group text, rate_group text, behind text")}
 WHERE {db.by_key("execution.id", "given.id")}
 """
 
@@ -152,9 +170,41 @@ def park_excess(executions: Sequence[NewExecution], gate: Gate) -> list[NewExecu
     return result
 
 
+def line_up(executions: Sequence[Ungrouped], gates: Mapping[str, Gate]) -> None:
+    """Park these locked executions behind their groups, and let in as many as there is room for."""
+    rows, groups = [], set()
+    for each in executions:
+        gate = gates[each.task_name]
+        limit_group, rate_group = gate.groups(each.arguments)
+        rate_group = each.rate_group or rate_group
+        first = _needed(gate, limit_group, rate_group if each.is_first else None)[0]
+        groups.add(first)
+        rows.append(
+            {
+                "id": each.id,
+                "limit_group": limit_group,
+                "rate_group": rate_group,
+                "behind": first.name,
+            }
+        )
+    if rows:
+        db.apply(_LINE_UP, rows)
+        locks.lock_gates()
+        _let_in(groups)
+
+
+def is_ungrouped(claim: Claim, gates: Mapping[str, Gate]) -> bool:
+    """As when started by a trigger, by a schedule or by code that had no such limit yet."""
+    gate = gates.get(claim.task_name)
+    return gate is not None and bool(
+        (gate.limit and not claim.limit_group)
+        or (gate.rate and claim.is_first and not claim.rate_group)
+    )
+
+
 def admit(claims: Sequence[Claim], gates: Mapping[str, Gate]) -> list[Claim]:
     """Of fresh claims, in their own transaction: park those with no room, and return the rest."""
-    needs = {c: _needs(c, gates[c.task_name]) for c in claims if c.task_name in gates}
+    needs = {c: _needs(c, gates) for c in claims if c.task_name in gates}
     groups = {group.name: group for needed in needs.values() for group in needed}
     if not groups:
         return list(claims)
@@ -204,18 +254,21 @@ def sweep(task_names: Collection[str], gates: Mapping[str, Gate]) -> bool:
         return _let_in(groups)
 
 
-def _needs(claim: Claim, gate: Gate) -> list[_Group]:
-    rate = gate.rate if claim.is_first else None
-    if (gate.limit and not claim.limit_group) or (rate and not claim.rate_group):
-        # Started by a trigger, by a schedule or by code that had no such limit yet.
+def _needs(claim: Claim, gates: Mapping[str, Gate]) -> list[_Group]:
+    gate = gates[claim.task_name]
+    if is_ungrouped(claim, gates):
         claim.limit_group, rate_group = gate.groups(claim.arguments)
         claim.rate_group = claim.rate_group or rate_group
+    claim.limit = gate.limit
+    return _needed(gate, claim.limit_group, claim.rate_group if claim.is_first else None)
+
+
+def _needed(gate: Gate, limit_group: str | None, rate_group: str | None) -> list[_Group]:
     needed = []
-    if gate.limit and claim.limit_group:
-        claim.limit = gate.limit
-        needed.append(_Group(claim.limit_group, gate.limit))
-    if rate and claim.rate_group:
-        needed.append(_Group(claim.rate_group, rate[0], rate[1].total_seconds()))
+    if gate.limit and limit_group:
+        needed.append(_Group(limit_group, gate.limit))
+    if gate.rate and rate_group:
+        needed.append(_Group(rate_group, gate.rate[0], gate.rate[1].total_seconds()))
     return needed
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from durable_tasks import conf
-from durable_tasks.storage import claims, gates, workers
+from durable_tasks.storage import backlogs, claims, gates, workers
 from durable_tasks.worker.pool import STALE_AFTER, Pool
 from durable_tasks.worker.service import Presence, Service
 from durable_tasks.worker.silence import SilenceWatch
@@ -56,6 +56,8 @@ class Claimer(Service):
 
         found = claims.claim(self.presence.id, self._scope, limit, suspect=emptying)
         pool.submit(found.claims)
+        if found.taken == limit:
+            backlogs.group(self._scope, found.ungrouped_queues)
         if found.any_parked and time.monotonic() > self._next_sweep:
             began = time.monotonic()
             let_in = gates.sweep(self._scope.task_names, self._scope.gates)

@@ -5,7 +5,7 @@ import pytest
 
 from durable_tasks import Limit, Rate, Retry, Status, emit_many, task
 from durable_tasks.client import registry
-from durable_tasks.exceptions import InvalidValue
+from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.storage import claims, db, gates, workers
 from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
 from tests.storage.by_hand import dispatch_all, meetings, pass_time, run, wake_sleepers
@@ -136,6 +136,26 @@ def test_executions_whose_key_fails_at_the_claim_share_a_group():
     forget_tasks()
     define(concurrency=Limit(1, key=lambda tenant, nap: 1 / 0))
     assert len(claim()) == 1
+
+
+@pytest.mark.parametrize("key", [lambda ctx, tenant, nap: tenant, lambda tenant: tenant])
+def test_a_key_that_cannot_take_the_arguments_is_refused_with_one_that_can(key):
+    for rule in ({"concurrency": Limit(1, key=key)}, {"rate": Rate(1, "1m", key=key)}):
+        with pytest.raises(InvalidArguments, match="like key=lambda tenant, nap:"):
+            define(**rule)
+
+
+def test_a_key_may_be_a_builtin_or_take_keywords():
+    @task(concurrency=Limit(1, key=str))
+    def one(ctx, tenant):
+        pass
+
+    @task(concurrency=Limit(1, key=lambda tenant, **rest: tenant))
+    def other(ctx, tenant, *, full=False):
+        pass
+
+    one.start("a"), other.start("a")
+    assert len(claim()) == 2
 
 
 def test_long_and_unstorable_keys_stay_apart():

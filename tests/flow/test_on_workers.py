@@ -6,8 +6,10 @@ from django.db.models import F
 
 from durable_tasks import Limit, Rate, Status, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Schedule, Worker
+from durable_tasks.storage import db
 from tests.app.models import Note
-from tests.flow.helpers import ParcelSent, executions, now, parked
+from tests.flow.helpers import ParcelLost, ParcelSent, executions, now, parked
+from tests.storage.by_hand import dispatch_all
 from tests.support.notes import gate, note, notes, until_noted
 from tests.support.waiting import until, until_status
 
@@ -27,6 +29,11 @@ def work(tenant):
 @task(rate=Rate(3, "1h", key=lambda tenant: tenant))
 def call_api(ctx, tenant):
     pass
+
+
+@task(on=ParcelLost, concurrency=Limit(1, key=lambda event: event.parcel))
+def search(ctx, event):
+    ctx.step("work", work, "big" if event.parcel else "small")
 
 
 def most_at_once(tenant):
@@ -56,6 +63,18 @@ def test_limits_and_rates_hold_across_two_processes(start_worker):
     until(lambda: calls.filter(status=Status.SUCCEEDED).count() >= 6)
     until(lambda: not calls.filter(finished_at=None, parked_behind=None).exists())
     assert parked().count() == 10
+
+
+def test_a_worker_gets_past_a_triggered_backlog_in_a_few_transactions(durable, start_worker):
+    durable.drain()
+    emit_many([ParcelLost(parcel=1)] * 300 + [ParcelLost(parcel=0)])
+    dispatch_all()
+    start_worker("--concurrency", "2")
+    until_noted("-small")
+
+    ((transactions,),) = db.query("SELECT count(DISTINCT xmin::text) FROM durable_tasks_execution")
+    assert parked().count() == 299
+    assert transactions < 10
 
 
 def test_neither_a_killed_worker_nor_a_forced_cancel_leaks_a_slot(start_worker):
