@@ -106,14 +106,14 @@ def _adopt(task: "Task[..., Any]") -> None:
 
 def _body() -> Callable[..., Any]:
     def django_task(ctx: durable_tasks.Context, /, *args: Any, **kwargs: Any) -> Any:
-        retry = _backend(_read(ctx.execution_id)).retry
-        return ctx.using(retry=retry).step("run", _run, ctx.execution_id)
+        # Every attempt replays the body, so this is never stale.
+        result = _read(ctx.execution_id)
+        return ctx.using(retry=_backend(result).retry).step("run", lambda: _run(result))
 
     return django_task
 
 
-def _run(execution_id: UUID) -> Any:
-    result = _read(execution_id)
+def _run(result: "TaskResult[..., Any]") -> Any:
     attempt = {
         "worker_ids": [*result.worker_ids, f"{socket.gethostname()}:{os.getpid()}"],
         "last_attempted_at": timezone.now(),

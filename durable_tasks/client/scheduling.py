@@ -74,7 +74,7 @@ def declarations() -> Declarations:
     fingerprints = {task.name: _fingerprint(task.func) for task in registry.tasks()}
     # With the source in it, taking a trigger out again makes a new release, not the older one.
     digest = _digest(repr((fingerprints, triggers, [entry[:2] for entry in entries])).encode())
-    return Declarations(digest, list(fingerprints), fingerprints, triggers, entries)
+    return Declarations(digest, fingerprints, triggers, entries)
 
 
 def _fingerprint(func: Callable[..., Any]) -> str:

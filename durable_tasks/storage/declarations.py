@@ -32,10 +32,14 @@ class TriggerEntry(NamedTuple):
 
 class Declarations(NamedTuple):
     digest: str
-    task_names: Sequence[str]
+    # Of each task's code, by its name.
     fingerprints: dict[str, str]
     triggers: Sequence[TriggerEntry]
     schedules: Sequence[schedules.Entry]
+
+    @property
+    def task_names(self) -> list[str]:
+        return list(self.fingerprints)
 
 
 _SEE = f"""
