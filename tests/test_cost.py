@@ -11,7 +11,7 @@ from durable_tasks.client import registry
 from durable_tasks.models import EmittedEvent, Execution, Step, Subscription
 from durable_tasks.replay.waits import interest_in
 from durable_tasks.states import Kind
-from durable_tasks.storage import claims, commit, db, dispatch, workers
+from durable_tasks.storage import claims, commit, db, dispatch, hints, workers
 from durable_tasks.storage.link import Link
 from durable_tasks.storage.rows import Address
 from durable_tasks.storage.writes import Branch, Finish, Register, Save
@@ -164,7 +164,10 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
 
 
 @pytest.mark.parametrize("count", [1, 200])
-def test_round_trips_do_not_grow_with_the_batch(count):
+def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
+    # A notification is a trip, and would be left out if the last one was only just sent.
+    monkeypatch.setattr(hints, "_quiet_until", dict.fromkeys(hints.Hint, 0.0))
+    monkeypatch.setattr(hints, "LOOK_EVERY", 0)
     leaf.start_many([(1,)] * count)
     scope = claims.Scope(registry.names())
     with linked() as (link, trips):
