@@ -22,6 +22,15 @@ from tests.admin.pages import (
 )
 from tests.support.waiting import until
 
+COUNT_FETCHES = """
+const plainFetch = window.fetch;
+window.fetching = 0;
+window.fetch = (...given) => {
+  window.fetching++;
+  return plainFetch(...given).finally(() => window.fetching--);
+};
+"""
+
 
 def submit_expense(page):
     page.goto("/expenses/")
@@ -114,6 +123,7 @@ def test_refreshing_keeps_what_was_folded_can_be_paused_and_stops_at_logout(page
     expense, execution = submit_expense(page)
     until(Step.objects.filter(kind="race").exists)
     emit(ExpenseDecided(expense_id=0, approved=True))
+    page.add_init_script(COUNT_FETCHES)
     page.goto(url_of(execution))
     misses, live = lane(page, "decision").locator("details"), page.locator("#durable-live")
 
@@ -124,7 +134,7 @@ def test_refreshing_keeps_what_was_folded_can_be_paused_and_stops_at_logout(page
 
     live.click()
     expect(live).to_have_text("Paused")
-    page.wait_for_timeout(1_000)  # For a refresh that was already under way.
+    page.wait_for_function("window.fetching === 0")  # A refresh may have been under way.
     emit(QuestionAsked(expense_id=expense.id, text="Which class?"))
     until(Step.objects.filter(key="forward-question").exists)
     page.wait_for_timeout(3_000)
