@@ -71,6 +71,7 @@ def check_server(databases: Sequence[str] | None = None, **kwargs: Any) -> list[
             Error(
                 f"durable_tasks needs PostgreSQL {OLDEST_POSTGRESQL} or later, "
                 f"not {version // 10_000}.",
+                hint="Upgrade the server, or point DURABLE_TASKS['DATABASE'] at a newer one.",
                 id="durable_tasks.E005",
             )
         )

@@ -103,6 +103,40 @@ def test_a_router_that_keeps_the_tables_out_fails_a_check(settings):
     assert "DURABLE_TASKS['DATABASE']" in errors()["durable_tasks.E004"]
 
 
+def test_a_server_that_is_too_old_fails_a_database_check(db, monkeypatch):
+    major = connection.pg_version // 10_000
+    monkeypatch.setattr("durable_tasks.checks.OLDEST_POSTGRESQL", major)
+    assert errors(databases=["default"]) == {}
+
+    monkeypatch.setattr("durable_tasks.checks.OLDEST_POSTGRESQL", major + 1)
+
+    message = errors(databases=["default"])["durable_tasks.E005"]
+    assert f"PostgreSQL {major + 1} or later, not {major}. Upgrade" in message
+    assert errors() == {}
+
+
+@pytest.fixture(params=["LATIN1", "SQL_ASCII"])
+def legacy_encoding(request, transactional_db):
+    original = connections["default"]
+    name = f"{original.settings_dict['NAME']}_legacy"
+    with original.cursor() as cursor:
+        cursor.execute(
+            f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{request.param}' LOCALE 'C'"
+        )
+    connections["default"] = type(original)(original.settings_dict | {"NAME": name})
+    yield request.param
+    connections["default"].close()
+    connections["default"] = original
+    with original.cursor() as cursor:
+        cursor.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def test_a_database_that_is_not_utf8_fails_a_database_check(legacy_encoding):
+    message = errors(databases=["default"])["durable_tasks.E006"]
+
+    assert f"needs a UTF8 database, not {legacy_encoding}." in message
+
+
 @pytest.fixture
 def unmigrated(db):
     """Undone by the rollback of the test's transaction."""
