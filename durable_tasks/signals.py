@@ -3,6 +3,7 @@
 They suit metrics and logs. A process that dies just after the commit never sends them.
 """
 
+import logging
 import sys
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,6 +19,8 @@ __all__ = [
     "race_settled",
     "step_finished",
 ]
+
+logger = logging.getLogger("durable_tasks")
 
 # Each brings `execution`, and the last three also:
 execution_started = Signal()
@@ -41,5 +44,9 @@ class ExecutionInfo:
     parent_id: UUID | None
 
     def _send(self, signal: Signal, **facts: Any) -> None:
-        # Django matches senders by identity. It logs what a receiver raises, and goes on.
-        signal.send_robust(sys.intern(self.task_name), execution=self, **facts)
+        try:
+            # Django matches senders by identity. It logs what a receiver raises, and goes on.
+            signal.send_robust(sys.intern(self.task_name), execution=self, **facts)
+        except (Exception, SystemExit):
+            # Except for an exit, and its logging itself fails on a receiver that has no name.
+            logger.exception("%s %s: a signal receiver failed.", self.task_name, self.id)

@@ -1,10 +1,13 @@
 """OpenTelemetry: metrics, and one trace from the request through steps, waits and children."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -20,13 +23,22 @@ from durable_tasks import signals
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.exceptions import Cancelled, Suspended
 from durable_tasks.insight import stats
+from durable_tasks.insight.load import Backlog
+from durable_tasks.replay import rehearsal
 from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage import db, hints
+from durable_tasks.values.errors import ErrorInfo
 
 __all__ = ["OpenTelemetryMiddleware"]
 
 _NAME = "durable_tasks"
+# The SDK's own buckets are for milliseconds, and would put all under five seconds into one.
+_STEP_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600)
+# In seconds: long enough for all the gauges of one collection.
+_PULSE_LASTS = 1
+
+_run_span: ContextVar[trace.Span] = ContextVar("durable_tasks.span", default=trace.INVALID_SPAN)
 
 
 class OpenTelemetryMiddleware(Middleware):
@@ -39,11 +51,14 @@ class OpenTelemetryMiddleware(Middleware):
     ) -> None:
         self._tracer = trace.get_tracer(_NAME, tracer_provider=tracer_provider)
         self._metrics = _Metrics(metrics.get_meter(_NAME, meter_provider=meter_provider))
+        # The spans of each attempt that is under way, and of its run.
+        self._attempts: dict[tuple[UUID, str, int], tuple[trace.Span, trace.Span]] = {}
+        signals.step_finished.connect(self._end_if_abandoned)
         signals._wait_ended.connect(self._wait_ended)
 
     def capture(self) -> dict[str, Any]:
         carrier: dict[str, str] = {}
-        if trace.get_current_span().get_span_context().is_valid:
+        if trace.get_current_span().get_span_context().is_valid or rehearsal.under_way.get():
             propagate.inject(carrier)
         else:
             # Without a root, each run of the execution would begin a trace of its own.
@@ -53,41 +68,59 @@ class OpenTelemetryMiddleware(Middleware):
 
     @contextmanager
     def around(self, execution: ExecutionInfo, captured: dict[str, Any]) -> Iterator[None]:
-        token = context.attach(propagate.extract(captured))
+        if rehearsal.under_way.get():
+            yield
+            return
+        outer = context.attach(propagate.extract(captured))
+        name, kind = f"run {execution.task_name}", trace.SpanKind.CONSUMER
         try:
-            with self._span(f"run {execution.task_name}", execution, trace.SpanKind.CONSUMER):
-                yield
+            with self._span(name, kind, execution, execution.attempt) as span:
+                token = _run_span.set(span)
+                try:
+                    yield
+                finally:
+                    _run_span.reset(token)
         finally:
-            context.detach(token)
+            context.detach(outer)
 
-    def around_step(self, execution: ExecutionInfo, step: StepInfo) -> AbstractContextManager[None]:
-        return self._span(f"step {step.key}", execution, attempt=step.attempt)
+    @contextmanager
+    def around_step(self, execution: ExecutionInfo, step: StepInfo) -> Iterator[None]:
+        attempt = (execution.id, step.key, step.attempt)
+        with self._span(
+            f"step {step.key}", trace.SpanKind.INTERNAL, execution, step.attempt
+        ) as span:
+            self._attempts[attempt] = span, _run_span.get()
+            try:
+                yield
+            finally:
+                self._attempts.pop(attempt, None)
 
     @contextmanager
     def _span(
-        self,
-        name: str,
-        execution: ExecutionInfo,
-        kind: trace.SpanKind = trace.SpanKind.INTERNAL,
-        attempt: int | None = None,
-    ) -> Iterator[None]:
-        attributes = _attributes(execution) | {f"{_NAME}.attempt": attempt or execution.attempt}
-        with self._tracer.start_as_current_span(
-            name,
-            kind=kind,
-            attributes=attributes,
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
-            try:
-                yield
-            except (Suspended, Cancelled) as pause:
-                span.set_attribute(f"{_NAME}.outcome", type(pause).__name__.lower())
-                raise
-            except BaseException as error:
-                span.record_exception(error)
-                span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-                raise
+        self, name: str, kind: trace.SpanKind, execution: ExecutionInfo, attempt: int
+    ) -> Iterator[trace.Span]:
+        attributes = _attributes(execution) | {f"{_NAME}.attempt": attempt}
+        span = self._tracer.start_span(name, kind=kind, attributes=attributes)
+        token = context.attach(trace.set_span_in_context(span))
+        try:
+            yield span
+        except BaseException as error:
+            _end(span, error)
+            raise
+        else:
+            _end(span, None)
+        finally:
+            context.detach(token)
+
+    def _end_if_abandoned(
+        self, execution: ExecutionInfo, key: str, attempt: int, error: ErrorInfo | None, **_: Any
+    ) -> None:
+        """An attempt past its timeout fails while its thread is still in it, maybe for ever."""
+        if error and (spans := self._attempts.pop((execution.id, key, attempt), None)):
+            step, run = spans
+            step.set_status(trace.StatusCode.ERROR, error.type)
+            step.end()
+            _end(run, Suspended())
 
     def _wait_ended(
         self,
@@ -104,6 +137,17 @@ class OpenTelemetryMiddleware(Middleware):
         self._tracer.start_span(f"{kind} {key}", attributes=attributes, start_time=start).end()
 
 
+def _end(span: trace.Span, error: BaseException | None) -> None:
+    if not span.is_recording():
+        return
+    if isinstance(error, Suspended | Cancelled):
+        span.set_attribute(f"{_NAME}.outcome", type(error).__name__.lower())
+    elif error is not None:
+        span.record_exception(error)
+        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+    span.end()
+
+
 def _attributes(execution: ExecutionInfo) -> dict[str, Any]:
     return {
         f"{_NAME}.execution_id": str(execution.id),
@@ -112,18 +156,37 @@ def _attributes(execution: ExecutionInfo) -> dict[str, Any]:
     }
 
 
+_Backlogs = Callable[[], list[tuple[Backlog, dict[str, str]]]]
+
+
 class _Metrics:
     def __init__(self, meter: metrics.Meter) -> None:
         self._executions = meter.create_counter(f"{_NAME}.executions", "{execution}", "Ends")
-        self._steps = meter.create_histogram(f"{_NAME}.step.duration", "s", "Attempts of steps")
+        steps = (f"{_NAME}.step.duration", "s", "Attempts of steps")
+        try:
+            self._steps = meter.create_histogram(
+                *steps, explicit_bucket_boundaries_advisory=_STEP_BUCKETS
+            )
+        except TypeError:  # Before OpenTelemetry 1.30.
+            self._steps = meter.create_histogram(*steps)
         self._races = meter.create_counter(f"{_NAME}.races", "{race}", "Settled races")
         signals.execution_finished.connect(self._execution_finished)
         signals.step_finished.connect(self._step_finished)
         signals.race_settled.connect(self._race_settled)
-        self._pulse: stats.Pulse | None = None
-        self._pulse_at = 0.0
-        for name, unit, read in _GAUGES:
-            meter.create_observable_gauge(f"{_NAME}.{name}", [self._observer(read)], unit)
+        self._queues: dict[str, Backlog] = {}
+        self._dispatch = Backlog()
+        self._read_at = -math.inf
+        gauges: list[tuple[str, str, str, _Backlogs]] = [
+            ("queue", "{execution}", "executions that are ready for a worker", self._of_queues),
+            ("dispatch", "{event}", "events that wait for dispatch", self._of_dispatch),
+        ]
+        for name, unit, what, backlogs in gauges:
+            count = self._observer(backlogs, lambda backlog: backlog.count)
+            lag = self._observer(backlogs, lambda backlog: backlog.lag.total_seconds())
+            meter.create_observable_gauge(f"{_NAME}.{name}.backlog", [count], unit, f"The {what}")
+            meter.create_observable_gauge(
+                f"{_NAME}.{name}.lag", [lag], "s", f"The longest wait among the {what}"
+            )
 
     def _execution_finished(self, execution: ExecutionInfo, status: str, **_: Any) -> None:
         self._executions.add(1, {"task": execution.task_name, "status": str(status)})
@@ -139,37 +202,32 @@ class _Metrics:
     def _race_settled(self, execution: ExecutionInfo, winner: str, **_: Any) -> None:
         self._races.add(1, {"task": execution.task_name, "timed_out": winner == "timeout"})
 
-    def _observer(self, read: "_Reader") -> Callable[[CallbackOptions], list[Observation]]:
+    def _of_queues(self) -> list[tuple[Backlog, dict[str, str]]]:
+        return [(backlog, {"queue": name}) for name, backlog in self._queues.items()]
+
+    def _of_dispatch(self) -> list[tuple[Backlog, dict[str, str]]]:
+        return [(self._dispatch, {})]
+
+    def _observer(
+        self, backlogs: _Backlogs, figure: Callable[[Backlog], float]
+    ) -> Callable[[CallbackOptions], list[Observation]]:
         def observe(options: CallbackOptions) -> list[Observation]:
             # Only in a worker, or every web process would put the same question to the database.
-            return read(self._read_pulse()) if hints.local_receivers else []
+            if not hints.local_receivers:
+                return []
+            if time.monotonic() - self._read_at > _PULSE_LASTS:
+                self._read_pulse()
+            return [Observation(figure(backlog), labels) for backlog, labels in backlogs()]
 
         return observe
 
-    def _read_pulse(self) -> stats.Pulse:
-        """Once for all the gauges of a collection."""
-        if self._pulse is None or time.monotonic() - self._pulse_at > 1:
-            try:
-                self._pulse, self._pulse_at = stats.pulse(), time.monotonic()
-            finally:
-                if not db.in_transaction():
-                    db.connection().close()
-        return self._pulse
-
-
-_Reader = Callable[[stats.Pulse], list[Observation]]
-
-_GAUGES: list[tuple[str, str, _Reader]] = [
-    (
-        "queue.backlog",
-        "{execution}",
-        lambda p: [Observation(q.ready.count, {"queue": q.name}) for q in p.queues],
-    ),
-    (
-        "queue.lag",
-        "s",
-        lambda p: [Observation(q.ready.lag.total_seconds(), {"queue": q.name}) for q in p.queues],
-    ),
-    ("dispatch.backlog", "{event}", lambda p: [Observation(p.outbox.count)]),
-    ("dispatch.lag", "s", lambda p: [Observation(p.outbox.lag.total_seconds())]),
-]
+    def _read_pulse(self) -> None:
+        try:
+            pulse = stats.pulse()
+        finally:
+            if not db.in_transaction():
+                db.connection().close()
+        # A queue that has emptied must say so, or a dashboard goes on showing its last figure.
+        emptied = dict.fromkeys(self._queues, Backlog())
+        self._queues = emptied | {queue.name: queue.ready for queue in pulse.queues}
+        self._dispatch, self._read_at = pulse.outbox, time.monotonic()

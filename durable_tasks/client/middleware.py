@@ -88,7 +88,8 @@ def _around_run(claim: Claim) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_inherited.reset, _inherited.set(stored))
         for path, each in installed().items():
-            _enter(stack, each.around(execution, decode(stored[path]) if path in stored else {}))
+            captured = decode(stored[path]) if path in stored else {}
+            _enter(stack, each.around(execution, captured), f"{path}.around()")
         yield
 
 
@@ -99,13 +100,18 @@ def around_step(claim: Claim, step: "StepInfo") -> AbstractContextManager[None]:
 @contextmanager
 def _around_step(claim: Claim, step: "StepInfo") -> Iterator[None]:
     with ExitStack() as stack:
-        for each in installed().values():
-            _enter(stack, each.around_step(claim.info, step))
+        for path, each in installed().items():
+            _enter(stack, each.around_step(claim.info, step), f"{path}.around_step()")
         yield
 
 
-def _enter(stack: ExitStack, manager: AbstractContextManager[object]) -> None:
+def _enter(stack: ExitStack, manager: object, call: str) -> None:
     """It sees what is raised but cannot swallow it, which would leave the run with no outcome."""
+    if not isinstance(manager, AbstractContextManager):
+        raise InvalidValue(
+            f"{call} returned {show(manager)}, not a context manager. "
+            "Return one, or yield and decorate the method with @contextmanager."
+        )
 
     def leave(*raised: Any) -> None:
         manager.__exit__(*raised)

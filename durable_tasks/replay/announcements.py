@@ -21,7 +21,7 @@ def started(claim: Claim) -> None:
 
 def wait_ended(claim: Claim, key: str, record: Record) -> None:
     if signals._wait_ended.receivers:
-        winners = [arrival["branch"] for arrival in stored_arrivals(record.result)]
+        winners = _winners(record)
         facts = {"key": key, "kind": record.kind, "began": record.created_at, "winners": winners}
         _send(signals._wait_ended, claim, **facts)
 
@@ -50,9 +50,13 @@ def committed(write: writes.Write, answer: writes.Answer) -> None:
                 error=_error(write.error),
             )
         case writes.Register(kind=Kind.RACE) if signals.race_settled.receivers:
-            if isinstance(answer, Record) and (result := answer.result):
-                winner = next((arrival["branch"] for arrival in stored_arrivals(result)), "timeout")
-                _send(signals.race_settled, write.claim, key=write.address.key, winner=winner)
+            if isinstance(answer, Record) and (winners := _winners(answer)):
+                _send(signals.race_settled, write.claim, key=write.address.key, winner=winners[0])
+
+
+def _winners(wait: Record) -> list[str]:
+    arrived = [arrival["branch"] for arrival in stored_arrivals(wait.result)]
+    return [*arrived, "timeout"] if wait.status == Outcome.TIMED_OUT else arrived
 
 
 def _step_finished(attempt: writes.Save) -> None:

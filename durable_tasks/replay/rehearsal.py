@@ -6,6 +6,7 @@ Only what the history covers is run: no step, and no code past the last recorded
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
@@ -38,6 +39,9 @@ from durable_tasks.values.errors import ErrorInfo
 
 PAGE = 100
 _NAMES_SHOWN = 5
+
+# Middleware runs as on any replay, since a body may need its tenant. Tracing asks this.
+under_way = ContextVar("durable_tasks.rehearsing", default=False)
 
 
 class Finding(NamedTuple):
@@ -77,8 +81,12 @@ def _rehearse(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None
     if host.ahead:
         if claim.cancellation == Cancellation.REQUESTED:
             claim.cancellation = None
-        with snapshots.savepoint(), suppress(_Over):
-            run(claim, host)
+        token = under_way.set(True)
+        try:
+            with snapshots.savepoint(), suppress(_Over):
+                run(claim, host)
+        finally:
+            under_way.reset(token)
     return host.finding
 
 

@@ -47,6 +47,11 @@ class Careless(Middleware):
         return None
 
 
+class Undecorated(Middleware):
+    def around(self, execution, captured):
+        yield
+
+
 @pytest.fixture
 def install(settings):
     def set_to(name):
@@ -108,6 +113,15 @@ def test_a_capture_that_returns_no_dict_starts_nothing(db, install):
     with pytest.raises(UsageError, match=r"Careless.capture\(\) returned None"):
         parent.start()
     assert not Execution.objects.exists()
+
+
+def test_an_around_that_is_no_context_manager_is_named_with_the_fix(durable, install):
+    install("Undecorated")
+    handle = child.start()
+    durable.advance("1h")
+
+    with pytest.raises(ExecutionFailed, match=r"Undecorated.around\(\).*@contextmanager"):
+        handle.result()
 
 
 @pytest.mark.parametrize(("name", "words"), [("Gone", "cannot be imported"), ("child", "subclass")])

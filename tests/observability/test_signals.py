@@ -1,9 +1,11 @@
 import os
+import sys
+from functools import partial
 
 import pytest
 
 from durable_tasks import Event, Retry, Status, current_step, emit, get_execution, signals, task
-from tests.support.notes import note, notes, until_noted
+from tests.support.notes import gate, note, notes, until_noted
 
 
 class Go(Event):
@@ -63,6 +65,17 @@ def test_a_failing_receiver_breaks_nothing(durable, listen, caplog, name):
     assert "ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.parametrize("name", signals.__all__[1:])
+@pytest.mark.parametrize(
+    "receiver", [partial(lambda **_: 1 / 0), lambda **_: sys.exit()], ids=["nameless", "exiting"]
+)
+def test_nor_does_one_that_django_would_let_through(durable, listen, caplog, name, receiver):
+    listen(getattr(signals, name), receiver)
+
+    assert travel(durable).result() == "go"
+    assert "Traceback" in caplog.text
+
+
 def test_an_end_without_a_run_is_announced_to_that_task_s_receivers(db, listen):
     heard = []
     listen(
@@ -84,8 +97,18 @@ def note_status(execution, **_):
     note(get_execution(execution.id).status())
 
 
+@task(deadline="1ms")
+def unwanted(ctx):
+    pass
+
+
+def dawdle(**_):
+    gate("receiver")
+
+
 if __name__ in os.environ.get("TEST_IMPORTS", ""):
-    signals.execution_finished.connect(note_status)
+    signals.execution_finished.connect(note_status, sender=brief.name)
+    signals.execution_finished.connect(dawdle, sender=unwanted.name)
 
 
 def test_a_worker_announces_an_end_only_once_it_is_committed(start_worker):
@@ -94,3 +117,20 @@ def test_a_worker_announces_an_end_only_once_it_is_committed(start_worker):
     until_noted("succeeded")
 
     assert notes() == ["succeeded"]
+
+
+@task
+def awaiting(ctx):
+    ctx.wait_for_event("go", Go.where().since(ctx.created_at))
+    ctx.step("note", note, "dispatched")
+
+
+def test_a_slow_receiver_of_a_cancellation_does_not_hold_up_dispatch(start_worker):
+    unwanted.using(delay="1h").start()
+    start_worker(LEASE="10m")
+    until_noted("at receiver")
+
+    awaiting.start()
+    emit(Go())
+
+    until_noted("dispatched")

@@ -1,4 +1,8 @@
+import threading
+from io import StringIO
+
 import pytest
+from django.core.management import call_command
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -10,6 +14,7 @@ from durable_tasks import Event, Retry, current_step, emit, signals, task
 from durable_tasks.client import middleware
 from durable_tasks.storage import hints
 from durable_tasks.telemetry import OpenTelemetryMiddleware
+from tests.support.notes import note, until_noted
 
 
 class Recording(OpenTelemetryMiddleware):
@@ -110,3 +115,76 @@ def test_a_worker_reports_backlog_and_lag(db, telemetry, monkeypatch):
     assert (backlog.attributes["queue"], backlog.value) == ("slow", 2)
     assert [point.value for point in telemetry.points("dispatch.backlog")] == [1]
     assert telemetry.points("dispatch.lag")[0].value > 0
+
+
+def test_a_queue_that_has_emptied_reports_zero(durable, telemetry, monkeypatch):
+    monkeypatch.setattr(hints, "local_receivers", [print])
+    monkeypatch.setattr("durable_tasks.telemetry._PULSE_LASTS", -1)
+    handle = parent.using(queue="slow").start()
+    assert [point.value for point in telemetry.points("queue.backlog")] == [1]
+
+    handle.cancel()
+
+    assert [point.value for point in telemetry.points("queue.backlog")] == [0]
+    assert [point.value for point in telemetry.points("queue.lag")] == [0]
+
+
+def test_step_durations_have_buckets_fit_for_seconds(durable, telemetry):
+    child.start()
+    durable.drain()
+
+    (point,) = telemetry.points("step.duration")
+    assert {0.01, 0.1, 1, 60} <= set(point.explicit_bounds)
+
+
+def test_the_span_of_a_race_names_the_timeout_as_its_winner(durable, telemetry):
+    parent.start()
+    durable.advance("1h")
+
+    (race,) = [span for span in telemetry.spans.get_finished_spans() if span.name == "race race"]
+    assert race.attributes["durable_tasks.winners"] == ("timeout",)
+
+
+@task(name="traced.elder")
+def elder(ctx):
+    ctx.start("child", child)
+    ctx.sleep("pause", "1h")
+
+
+def test_check_replay_adds_nothing_to_a_trace(durable, telemetry):
+    elder.start()
+    durable.drain()
+    telemetry.spans.clear()
+
+    call_command("durable", "check-replay", stdout=StringIO(), stderr=StringIO())
+
+    assert telemetry.spans.get_finished_spans() == ()
+
+
+class Noting(OpenTelemetryMiddleware):
+    """For a worker process."""
+
+    def __init__(self):
+        provider = TracerProvider()
+        provider.add_span_processor(SimpleSpanProcessor(NoteExporter()))
+        super().__init__(provider)
+
+
+class NoteExporter(InMemorySpanExporter):
+    def export(self, spans):
+        for span in spans:
+            note(f"{span.name}: {span.status.description}")
+        return super().export(spans)
+
+
+@task(name="traced.hanging", retry=Retry(delay="1h"))
+def hanging(ctx):
+    ctx.using(timeout="50ms").step("hang", threading.Event().wait)
+
+
+def test_a_step_that_hangs_past_its_timeout_is_exported_as_an_error(start_worker):
+    hanging.start()
+    start_worker(MIDDLEWARE=[f"{__name__}.Noting"])
+
+    until_noted("step hang: StepTimeout")
+    until_noted("run traced.hanging: None")
