@@ -40,6 +40,7 @@ class Query:
     until: datetime | None = None
     # An id or its start, a tag as `name=value`, or a dedupe key.
     search: str = ""
+    # As typed, so 42 and "42" find each other.
     tags: Mapping[str, str | int] = field(default_factory=dict)
     # The `digest` of a group of failures.
     error: str = ""
@@ -103,7 +104,7 @@ def _matching(rows: QuerySet[Execution], query: Query) -> QuerySet[Execution]:
     exact = {"status": query.status, "task_name": query.task, "queue": query.queue}
     rows = rows.filter(**{name: clean_text(value) for name, value in exact.items() if value})
     if query.tags:
-        rows = rows.filter(tags__contains=dict(query.tags))
+        rows = rows.filter(_tagged(query.tags))
     if readings := _readings(query.search):
         rows = rows.filter(reduce(or_, readings))
     if query.error:
@@ -122,17 +123,26 @@ def _readings(search: str) -> list[Q]:
         readings.append(Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))))
     name, equals, value = (part.strip() for part in term.partition("="))
     if equals:
-        readings.append(Q(tags__contains={name: value}))
-        if re.fullmatch("-?[0-9]{1,78}", value):
-            readings.append(Q(tags__contains={name: int(value)}))
+        readings += _tag_readings(name, value)
     return readings
+
+
+def _tagged(tags: Mapping[str, str | int]) -> Q:
+    return Q(*(reduce(or_, _tag_readings(name, str(value))) for name, value in tags.items()))
+
+
+def _tag_readings(name: str, typed: str) -> list[Q]:
+    values: list[str | int] = [clean_text(typed)]
+    if re.fullmatch("-?[0-9]{1,78}", typed):
+        values.append(int(typed))
+    return [Q(tags__contains={clean_text(name): value}) for value in values]
 
 
 def _shortlist(query: Query) -> list[UUID] | None:
     """Ids among which all matches are, if an index can name few enough."""
     options = [
         [_ids(reading) for reading in _readings(query.search)],
-        [_ids(Q(tags__contains=dict(query.tags)))] if query.tags else [],
+        [_ids(_tagged(query.tags))] if query.tags else [],
         _live_sources(query.status),
     ]
     for sources in filter(None, options):

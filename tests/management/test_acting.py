@@ -1,9 +1,11 @@
+from dataclasses import dataclass
 from decimal import Decimal
 from io import BytesIO
 from uuid import UUID
 
 import pytest
 from django.core.management import CommandError
+from pydantic import BaseModel, SecretStr
 
 from durable_tasks import Event, PermanentError, Status, get_execution, task
 from durable_tasks.models import EmittedEvent, Execution
@@ -22,6 +24,28 @@ def invoice(ctx, customer: UUID, amount: Decimal, note="none"):
 @task(name="cli.await_signature")
 def await_signature(ctx):
     return ctx.wait_for_event("signature", Signed).by
+
+
+@dataclass
+class Line:
+    price: Decimal
+    quantity: int = 1
+
+
+class Card(BaseModel):
+    number: SecretStr
+    cvc: int
+
+
+@task(name="cli.charge")
+def charge(ctx, card: Card | None = None, lines: tuple[Line, ...] = (), rate: float = 0.0):
+    return lines, rate
+
+
+# As with `from __future__ import annotations` and imports under TYPE_CHECKING.
+@task(name="cli.split")
+def split(ctx: "Unseen", total: "Decimal", *to: UUID, via: "Unseen" = None, **fees: Decimal):  # noqa: F821
+    return total, to, fees
 
 
 CUSTOMER = UUID(int=42)
@@ -59,7 +83,7 @@ def test_json_is_read_as_people_save_it(cli, durable, tmp_path, encoding, source
     [
         (["start", "cli.invoce"], "Did you mean 'cli.invoice'"),
         (["start", "cli.invoice"], "missing a required argument: 'customer'"),
-        (["start", "cli.invoice", '["x", 1]'], "customer='x' does not fit"),
+        (["start", "cli.invoice", '["x", 1]'], "customer does not fit.*valid UUID"),
         (["start", "cli.await_signature", "--delay", "1 month"], "month"),
         (["emit", "cli.signed", "{'number': 1}"], "line 1, column 2"),
         (["emit", "cli.signed", '{"number": 1, "number": 2}'], "'number' twice"),
@@ -67,6 +91,12 @@ def test_json_is_read_as_people_save_it(cli, durable, tmp_path, encoding, source
         (["emit", "cli.signed", "[1]"], "cli.signed|Signed"),
         (["emit", "cli.signed", " "], "is empty"),
         (["emit", "cli.signed", "--file", "missing.json"], "Cannot read 'missing.json'"),
+        (["emit", "cli.signed", "{}", "--file", "event.json"], "not both"),
+        (["start", "cli.charge", '{"lines": [{"price": 1, "qty": 5}]}'], r"lines\.0\.qty"),
+        (["start", "cli.split", '{"total": 1, "via": "x"}'], "annotation of 'via'.*Unseen"),
+        (["start", "cli.await_signature", "--tag", "a=1", "--tag", "a=2"], "'a' twice"),
+        (["prune", "--older-than", "30"], "has no unit"),
+        (["prune", "--events-older-than", "7"], "has no unit"),
         (["show", "42"], "not an execution's id"),
         (["cancel", CUSTOMER], "No execution has the id"),
     ],
@@ -89,7 +119,7 @@ def test_one_refusal_does_not_keep_the_others_from_being_cancelled(cli, durable)
     durable.drain()
     pending = await_signature.start()
 
-    with pytest.raises(CommandError, match="cannot be cancelled: succeeded"):
+    with pytest.raises(CommandError, match="has already succeeded"):
         cli("cancel", done.id, pending.id, "--reason", "mistake")
 
     assert pending.status() == Status.CANCELLED
@@ -121,3 +151,47 @@ def test_prune_removes_what_its_dry_run_counted(cli, durable):
     assert Execution.objects.count() == 4
     assert "Removed 3 executions" in cli("prune", "--older-than", "1d")
     assert Execution.objects.get().id == live.id
+
+
+def test_cancelling_twice_is_no_mistake(cli):
+    handle = await_signature.start()
+
+    assert "already cancelled" in cli("cancel", handle.id, handle.id)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (f'["1.50", "{CUSTOMER}"]', (Decimal("1.50"), (CUSTOMER,), {})),
+        ('{"total": 1, "tip": "0.50"}', (Decimal(1), (), {"tip": Decimal("0.50")})),
+    ],
+)
+def test_each_annotation_is_read_by_itself(cli, durable, given, expected):
+    handle = get_execution(cli("start", "cli.split", given))
+    durable.drain()
+
+    assert repr(handle.result()) == repr(expected)
+
+
+def test_a_number_keeps_the_digits_that_a_float_would_lose(cli, durable):
+    given = '{"lines": [{"price": 12345678901234567.89}], "rate": 0.10000000000000001}'
+    handle = get_execution(cli("start", "cli.charge", given))
+    durable.drain()
+
+    assert repr(handle.result()) == repr(((Line(Decimal("12345678901234567.89")),), 0.1))
+
+
+@pytest.mark.parametrize(
+    "given", ['[{"number": "4242", "cvc": "x"}]', '[{"cvc": 1 "number": "4242"}]', '["4242"]']
+)
+def test_a_refusal_does_not_repeat_what_may_be_a_secret(cli, given):
+    with pytest.raises(CommandError) as refusal:
+        cli("start", "cli.charge", given)
+
+    assert "4242" not in str(refusal.value)
+
+
+def test_options_may_stand_anywhere_and_so_may_django_s_own(cli):
+    cli("start", "cli.split", "--queue", "q", "[1]", "--settings", "tests.settings", "-v", "2")
+
+    assert Execution.objects.get().queue == "q"

@@ -1,4 +1,9 @@
 import json
+import os
+from datetime import datetime
+from io import BytesIO, StringIO, TextIOWrapper
+
+from django.core.management import call_command
 
 from durable_tasks import Event, PermanentError, emit, task
 
@@ -42,7 +47,8 @@ def test_show_has_the_history_the_winner_and_the_error(cli, durable):
 
     shown = json.loads(cli("show", handle.id, "--json"))
     step, race = shown["history"]
-    assert (shown["error"], step["summary"]) == ("PermanentError: hello", "'hello'")
+    assert (shown["error"]["type"], shown["error"]["message"]) == ("PermanentError", "hello")
+    assert step["summary"] == "'hello'"
     assert [b["name"] for b in race["branches"] if b["state"] == "won"] == ["said"]
     assert "Said(text='hello')" in cli("show", handle.id)
 
@@ -65,3 +71,69 @@ def test_escape_codes_are_shown_as_text(cli, durable):
         for output in (cli(*arguments), cli(*arguments, "--json")):
             assert "<script>" in output
             assert output.replace("\n", "").isprintable()
+
+
+def test_a_tag_is_found_whether_it_was_stored_as_a_number_or_as_text(cli):
+    handles = [listener.using(tags={"order": order}).start("") for order in (42, "42", "042")]
+
+    found = json.loads(cli("list", "--tag", "order=42", "--json"))
+
+    assert {row["id"] for row in found} == {str(handle.id) for handle in handles[:2]}
+    assert cli("list", "--tag", "order=\udcff") == "No execution matches.\n"
+
+
+def test_list_says_when_it_stops_at_its_limit(cli):
+    listener.start_many([("a",), ("b",)])
+
+    def remark(limit):
+        errors = StringIO()
+        call_command("durable", "list", "--limit", limit, stdout=StringIO(), stderr=errors)
+        return errors.getvalue()
+
+    assert "--limit" in remark("1")
+    assert remark("3") == remark("9" * 30) == ""
+
+
+@task(name="cli.picky")
+def picky(ctx):
+    ctx.report(stage="listening")
+    ctx.wait_for_any("race", said=Said.where(text="yes"))
+
+
+def test_show_names_the_event_that_a_branch_nearly_got(cli, durable):
+    handle = picky.start()
+    durable.drain()
+    emit(Said(text="Yes"))
+    durable.drain()
+
+    assert "near miss" in (shown := cli("show", handle.id))
+    assert "'Yes'" in shown
+
+
+def test_a_closed_pipe_neither_fails_nor_cuts_short_a_command(db):
+    handles = listener.start_many([("a",), ("b",)])
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with open(writer, "w", buffering=1) as pipe:
+        call_command("durable", "cancel", *(str(handle.id) for handle in handles), stdout=pipe)
+
+    assert [handle.status() for handle in handles] == ["cancelled"] * 2
+
+
+def test_what_the_terminal_cannot_encode_is_spelt_out(durable):
+    handle = play(durable, "Zürich")
+    out = TextIOWrapper(BytesIO(), encoding="ascii", write_through=True)
+
+    call_command("durable", "show", str(handle.id), stdout=out)
+
+    assert rb"Z\xfcrich" in out.buffer.getvalue()
+
+
+def test_json_times_have_an_offset_without_use_tz(cli, durable, settings):
+    handle = play(durable)
+    settings.USE_TZ = False
+
+    shown = json.loads(cli("show", handle.id, "--json"))
+
+    assert datetime.fromisoformat(shown["history"][0]["created_at"]).tzinfo

@@ -9,29 +9,30 @@ from durable_tasks.client import registry
 from durable_tasks.client.emitting import emit
 from durable_tasks.client.handle import ExecutionHandle, get_execution
 from durable_tasks.exceptions import DurableTaskError, UsageError
-from durable_tasks.management.cli import json_input
-from durable_tasks.management.cli.options import Options, add_command, tag
+from durable_tasks.management.cli import arguments, json_input
+from durable_tasks.management.cli.options import Options, add_command, add_tags, read_tags
 from durable_tasks.management.cli.terminal import Terminal, as_text
+from durable_tasks.states import Status
 
 
 def add_commands(commands: Any) -> None:
     start = add_command(commands, "start", _start)
     start.add_argument("task", help="The task's name.")
     json_input.add_options(start, "Its arguments, as a list or by name")
-    start.add_argument("--queue")
-    start.add_argument("--priority", type=int)
-    start.add_argument("--delay", metavar="DURATION")
-    start.add_argument("--dedupe-key", metavar="KEY")
-    start.add_argument("--tag", type=tag, action="append", default=[], metavar="NAME=VALUE")
+    start.add_argument("--queue", help="In place of the task's own.")
+    start.add_argument("--priority", type=int, help="Higher runs first.")
+    start.add_argument("--delay", metavar="DURATION", help="Like 90s or 1h30m.")
+    start.add_argument("--dedupe-key", metavar="KEY", help="Start nothing if the key is taken.")
+    add_tags(start, "To find it by. May be repeated.")
 
     send = add_command(commands, "emit", _emit)
     send.add_argument("event", help="The event's name.")
     json_input.add_options(send, "Its fields")
-    send.add_argument("--dedupe-key", metavar="KEY")
+    send.add_argument("--dedupe-key", metavar="KEY", help="Deliver nothing if the key is taken.")
 
     cancel = add_command(commands, "cancel", _cancel)
     cancel.add_argument("ids", nargs="+", metavar="ID")
-    cancel.add_argument("--reason", default="")
+    cancel.add_argument("--reason", default="", help="Kept with the execution.")
     cancel.add_argument("--force", action="store_true", help="Run no more of its code.")
 
     retry = add_command(commands, "retry", _retry)
@@ -42,9 +43,9 @@ def add_commands(commands: Any) -> None:
 def _start(terminal: Terminal, options: Options) -> None:
     """Start a task, and print the execution's id."""
     task = registry.get(options["task"])
-    args, kwargs = json_input.as_arguments(task, json_input.read(options, []))
+    args, kwargs = arguments.convert(task, json_input.read(options, []))
     chosen = {name: options[name] for name in ("queue", "priority", "delay", "dedupe_key")}
-    handle = task.using(tags=dict(options["tag"]), **chosen).start(*args, **kwargs)
+    handle = task.using(tags=read_tags(options), **chosen).start(*args, **kwargs)
     if not handle.created:
         terminal.warn("Nothing was started: this execution holds that dedupe key.")
     terminal.line(str(handle.id))
@@ -53,17 +54,23 @@ def _start(terminal: Terminal, options: Options) -> None:
 def _emit(terminal: Terminal, options: Options) -> None:
     """Emit an event."""
     emit(options["event"], json_input.read(options, {}), dedupe_key=options["dedupe_key"])
-    terminal.line(f"Emitted {options['event']}.")
+    unless = ", unless a kept event has that dedupe key" if options["dedupe_key"] else ""
+    terminal.line(f"Emitted {options['event']}{unless}.")
 
 
 def _cancel(terminal: Terminal, options: Options) -> None:
     """Cancel executions."""
 
     def cancel(handle: ExecutionHandle[Any]) -> str:
-        if not handle.cancel(options["reason"], options["force"]):
-            raise UsageError(f"Execution {handle.id} cannot be cancelled: {handle.status()}.")
-        ended = handle.status() == "cancelled"
-        return "is cancelled" if ended else "will be cancelled at its next call"
+        accepted = handle.cancel(options["reason"], options["force"])
+        status = handle.status()
+        if status == Status.SUCCEEDED:
+            raise UsageError(
+                f"Execution {handle.id} cannot be cancelled: it has already succeeded."
+            )
+        if status == Status.CANCELLED:
+            return "is cancelled" if accepted else "was already cancelled"
+        return "will be cancelled at its next call"
 
     _each(terminal, options["ids"], cancel)
 

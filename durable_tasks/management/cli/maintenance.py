@@ -1,7 +1,11 @@
 """`prune`, `check-replay` and `refresh-races`."""
 
+import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import redirect_stdout
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
@@ -22,7 +26,9 @@ _EXAMPLES = 3
 def add_commands(commands: Any) -> None:
     prune = add_command(commands, "prune", _prune)
     prune.add_argument("--older-than", metavar="DURATION", help="In place of RETENTION.")
-    prune.add_argument("--events-older-than", metavar="DURATION", help="For EVENT_RETENTION.")
+    prune.add_argument(
+        "--events-older-than", metavar="DURATION", help="In place of EVENT_RETENTION."
+    )
     prune.add_argument("--dry-run", action="store_true", help="Count, and remove nothing.")
 
     add_command(commands, "check-replay", _check_replay, reads=True)
@@ -33,11 +39,8 @@ def add_commands(commands: Any) -> None:
 
 def _prune(terminal: Terminal, options: Options) -> None:
     """Remove old executions and events that nothing needs."""
-    executions, events = conf.get().retention, conf.get().event_retention
-    if options["older_than"] is not None:
-        executions = to_timedelta(options["older_than"], "--older-than")
-    if options["events_older_than"] is not None:
-        events = to_timedelta(options["events_older_than"], "--events-older-than")
+    executions = _age(options["older_than"], "--older-than", conf.get().retention)
+    events = _age(options["events_older_than"], "--events-older-than", conf.get().event_retention)
     dry_run = options["dry_run"]
     if executions is None:
         terminal.line("Executions are kept, since RETENTION is not set. Give --older-than.")
@@ -48,6 +51,16 @@ def _prune(terminal: Terminal, options: Options) -> None:
         terminal.line("Events are kept, since EVENT_RETENTION is None. Give --events-older-than.")
     else:
         _follow(terminal, retention.prune_events(events, dry_run=dry_run), "event", dry_run=dry_run)
+
+
+def _age(typed: str | None, flag: str, setting: timedelta | None) -> timedelta | None:
+    if typed is None:
+        return setting
+    age = to_timedelta(typed, flag)
+    # Elsewhere that is seconds. Whoever means days by it would lose nearly everything.
+    if age and re.fullmatch(r"[\d.\s]+", typed):
+        raise CommandError(f"{flag} {typed} has no unit. For days write {typed.strip()}d.")
+    return age
 
 
 def _follow(
@@ -66,12 +79,14 @@ def _check_replay(terminal: Terminal, options: Options) -> None:
     total, checked = snapshots.count_live(), 0
     groups: dict[tuple[bool, str, str], list[UUID]] = defaultdict(list)
     first: dict[tuple[bool, str, str], Finding] = {}
-    for checked, (execution_id, finding) in enumerate(rehearse(), 1):
-        terminal.progress(f"Replayed {checked:,} of {max(total, checked):,}")
-        if finding:
-            group = (not finding.breaks, finding.task_name, finding.key)
-            groups[group].append(execution_id)
-            first.setdefault(group, finding)
+    # What a body prints is no part of the report.
+    with redirect_stdout(sys.stderr):
+        for checked, (execution_id, finding) in enumerate(rehearse(), 1):
+            terminal.progress(f"Replayed {checked:,} of {max(total, checked):,}")
+            if finding:
+                group = (not finding.breaks, finding.task_name, finding.key)
+                groups[group].append(execution_id)
+                first.setdefault(group, finding)
     terminal.progress(f"Replayed {counted(checked, 'live execution')}", done=True)
 
     found: list[dict[str, Any]] = [

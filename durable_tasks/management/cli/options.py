@@ -1,12 +1,41 @@
 """What several commands parse alike."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
+
+from django.core.management.base import CommandError, CommandParser
 
 from durable_tasks.management.cli.terminal import Terminal
 
 Options = dict[str, Any]
+
+_MAX_COUNT = 10**9
+
+
+class SubcommandParser(CommandParser):
+    """Takes options anywhere: between the arguments, and Django's own after the subcommand."""
+
+    _is_parsing = False
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        unlisted: Options = {"default": SUPPRESS, "help": SUPPRESS}
+        self.add_argument("-v", "--verbosity", type=int, choices=range(4), **unlisted)
+        for flag in ("--settings", "--pythonpath"):
+            self.add_argument(flag, **unlisted)
+        for flag in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
+            self.add_argument(flag, action="store_true", **unlisted)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        # In older Pythons, intermixed parsing calls back here.
+        if self._is_parsing:
+            return super().parse_known_args(args, namespace)
+        self._is_parsing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._is_parsing = False
 
 
 def add_command(
@@ -20,13 +49,28 @@ def add_command(
     return parser
 
 
+def add_tags(parser: ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--tag", type=_tag, action="append", default=[], metavar="NAME=VALUE", help=help
+    )
+
+
+def read_tags(options: Options) -> dict[str, str | int]:
+    tags: dict[str, str | int] = {}
+    for name, value in options["tag"]:
+        if name in tags:
+            raise CommandError(f"--tag names {name!r} twice, but a tag has one value. Remove one.")
+        tags[name] = value
+    return tags
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ArgumentTypeError(f"{text!r} is not a count. Give 1 or more.")
-    return int(text)
+    return min(int(text), _MAX_COUNT)
 
 
-def tag(text: str) -> tuple[str, str | int]:
+def _tag(text: str) -> tuple[str, str | int]:
     name, equals, value = text.partition("=")
     if not name or not equals:
         raise ArgumentTypeError(f"{text!r} is not a tag. Write it like order=42.")

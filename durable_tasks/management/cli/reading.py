@@ -1,47 +1,50 @@
-"""`list`, `show` and `stats`: the admin's facts, in the terminal."""
+"""`list` and `show`: the admin's facts on executions, in the terminal.
 
-from dataclasses import asdict
+Scripts read the JSON, so its fields are spelt out here and only ever added to.
+"""
+
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from django.db.models import F
+
 from durable_tasks.client.handle import get_execution
-from durable_tasks.insight import details, diagnosis, history, listing, reading, stats
-from durable_tasks.insight.load import Backlog
-from durable_tasks.insight.shares import RaceShares
-from durable_tasks.insight.words import roughly
-from durable_tasks.management.cli.options import Options, add_command, count, tag
+from durable_tasks.insight import diagnosis, history, listing, near_misses, reading, stored
+from durable_tasks.management.cli.options import Options, add_command, add_tags, count, read_tags
 from durable_tasks.management.cli.terminal import Terminal, in_words, when
 from durable_tasks.models import Execution
 from durable_tasks.states import Status
+from durable_tasks.storage import progress
+from durable_tasks.values.codec import preview
 from durable_tasks.values.durations import to_timedelta
+from durable_tasks.values.errors import ErrorInfo
 
 
 def add_commands(commands: Any) -> None:
     find = add_command(commands, "list", _list, reads=True)
     find.add_argument("--status", choices=Status.values, default="")
-    find.add_argument("--task", default="")
+    find.add_argument("--task", default="", help="The task's whole name.")
     find.add_argument("--queue", default="")
-    find.add_argument("--tag", type=tag, action="append", default=[], metavar="NAME=VALUE")
+    add_tags(find, "May be repeated; all must hold.")
     find.add_argument("--search", default="", help="An id or its start, a tag or a dedupe key.")
     find.add_argument("--since", metavar="DURATION", help="Started at most this long ago.")
-    find.add_argument("--limit", type=count, default=50)
+    find.add_argument("--limit", type=count, default=50, help="The default is 50.")
 
     show = add_command(commands, "show", _show, reads=True)
-    show.add_argument("id")
+    show.add_argument("id", metavar="ID")
     show.add_argument("--limit", type=count, default=200, help="How many of the latest records.")
-
-    add_command(commands, "stats", _stats, reads=True)
 
 
 def _list(terminal: Terminal, options: Options) -> None:
     """List executions, newest first."""
-    ago = options["since"]
+    ago, limit = options["since"], options["limit"]
     query = listing.Query(
-        since=reading.now() - to_timedelta(ago, "--since") if ago else None,
-        tags=dict(options["tag"]),
+        since=None if ago is None else reading.now() - to_timedelta(ago, "--since"),
+        tags=read_tags(options),
         **{name: options[name] for name in ("status", "task", "queue", "search")},
     )
-    found = list(islice(listing.iterate(query), options["limit"]))
+    found = list(islice(listing.iterate(query), limit))
     if options["as_json"]:
         terminal.json([_summary(execution) for execution in found])
     elif found:
@@ -49,45 +52,75 @@ def _list(terminal: Terminal, options: Options) -> None:
         terminal.table(("ID", "STATUS", "TASK", "QUEUE", "CREATED"), rows)
     else:
         terminal.line("No execution matches.")
+    if len(found) == limit:
+        terminal.warn(f"Stopped at --limit {limit}. There may be older ones.")
 
 
 def _summary(execution: Execution) -> dict[str, Any]:
-    names = ("id", "task_name", "queue", "priority", "status", "tags", "dedupe_key", "parent_id")
-    return {name: getattr(execution, name) for name in (*names, "created_at", "finished_at")}
+    return {
+        "id": execution.id,
+        "task_name": execution.task_name,
+        "queue": execution.queue,
+        "priority": execution.priority,
+        "status": execution.status,
+        "tags": execution.tags or {},
+        "dedupe_key": execution.dedupe_key,
+        "parent_id": execution.parent_id,
+        "created_at": execution.created_at,
+        "finished_at": execution.finished_at,
+    }
 
 
 def _show(terminal: Terminal, options: Options) -> None:
     """Show an execution and its history."""
-    execution = Execution.objects.get(id=get_execution(options["id"]).id)
-    facts, state = details.read(execution), diagnosis.read(execution, reading.now())
-    calls = execution.steps.filter(continuation=execution.continuation, ordinal__lte=0)
-    entries = history.read(list(calls.order_by("-id")[: options["limit"]])[::-1])
-    shown: dict[str, Any] = _summary(execution) | {
-        "now": state and f"{state.sentence} {state.problem}".strip(),
-        "arguments": facts.arguments,
-        "progress": facts.progress,
-        "result": facts.result,
-        "error": facts.error and f"{facts.error.type}: {facts.error.message}",
-        "traceback": facts.error and facts.error.traceback,
-        "cancel_reason": execution.cancel_reason or None,
-        "records_left_out": calls.count() - len(entries),
-        "history": [_record(entry) for entry in entries],
-    }
+    with reading.by_index():
+        shown = _facts(Execution.objects.get(id=get_execution(options["id"]).id), options["limit"])
     if options["as_json"]:
         terminal.json(shown)
         return
-    shown |= {name: when(shown[name]) for name in ("created_at", "finished_at")}
-    records, traceback = shown.pop("history"), shown.pop("traceback")
+    records, error = shown.pop("history"), shown["error"]
+    shown |= {
+        "tags": ", ".join(f"{name}={value!r}" for name, value in shown["tags"].items()),
+        "created_at": when(shown["created_at"]),
+        "finished_at": when(shown["finished_at"]),
+        "arguments": ", ".join(shown["arguments"]),
+        "progress": ", ".join(f"{name}={text}" for name, text in shown["progress"].items()),
+        "error": _headline(error),
+    }
     for name, value in shown.items():
         if value:
-            text = ", ".join(value) if isinstance(value, list) else value
-            terminal.line(f"{name.replace('_', ' '):<17} {text}")
-    _print_history(terminal, records)
-    for line in f"\n{traceback}".splitlines() if traceback else ():
-        terminal.line(line)
+            terminal.line(f"{name.replace('_', ' '):<17} {value}")
+    if records:
+        terminal.line()
+    for record in records:
+        _print_record(terminal, record)
+    if error and error["traceback"]:
+        for line in ("", *error["traceback"].rstrip().split("\n")):
+            terminal.line(line)
 
 
-def _record(entry: history.Entry) -> dict[str, Any]:
+def _facts(execution: Execution, limit: int) -> dict[str, Any]:
+    state = diagnosis.read(execution, reading.now())
+    calls = execution.steps.filter(continuation=execution.continuation, ordinal__lte=0)
+    # Not the bare id: the planner would walk that index through everyone else's records.
+    entries = history.read(list(calls.order_by((F("id") + 0).desc())[:limit])[::-1])
+    searches = near_misses.find(execution, entries)
+    return _summary(execution) | {
+        "diagnosis": state and state.sentence,
+        "problem": (state and state.problem) or None,
+        "arguments": stored.arguments(execution.arguments),
+        "progress": {name: preview(text) for name, text in progress.read(execution.id).items()},
+        "result": execution.result and preview(execution.result),
+        "error": _error(stored.error(execution.error)) if execution.error else None,
+        "cancel_reason": execution.cancel_reason or None,
+        "records_left_out": calls.count() - limit if len(entries) == limit else 0,
+        "history": [_record(entry, searches) for entry in entries],
+    }
+
+
+def _record(
+    entry: history.Entry, searches: Mapping[tuple[int, str], near_misses.Search]
+) -> dict[str, Any]:
     step = entry.step
     return {
         "key": step.key,
@@ -97,80 +130,57 @@ def _record(entry: history.Entry) -> dict[str, Any]:
         "created_at": step.created_at,
         "finished_at": step.finished_at,
         "attempts": step.attempts,
-        "summary": entry.why or in_words(entry.summary),
-        "error": entry.error and f"{entry.error.type}: {entry.error.message}",
+        "summary": entry.why or in_words(entry.summary) or None,
+        "error": entry.error and _error(entry.error),
         "branches": [
             {
                 "name": branch.name,
-                "state": branch.state,
+                "state": branch.state or None,
                 "awaits": in_words(branch.awaits),
                 "brought": in_words(branch.brought) or None,
+                "near_misses": _near_misses(searches.get((step.id, branch.name))),
             }
             for branch in entry.branches
         ],
+        "branches_left_out": entry.branches_left_out,
     }
 
 
-def _print_history(terminal: Terminal, records: list[dict[str, Any]]) -> None:
-    if records:
-        terminal.line()
-    for record in records:
-        outcome = " ".join(filter(None, (record["summary"], record["error"])))
-        head = f"{when(record['created_at'])}  {record['kind']} {record['key']!r}"
-        terminal.line(f"{head}, {record['state']}{': ' if outcome else ''}{outcome}")
-        for branch in record["branches"]:
-            brought = f" -> {branch['brought']}" if branch["brought"] else ""
-            terminal.line(f"    {branch['state']:<8} {branch['name']}: {branch['awaits']}{brought}")
+def _near_misses(search: near_misses.Search | None) -> list[dict[str, Any]]:
+    return [
+        {"event_id": miss.event_id, "emitted_at": miss.emitted_at, "reason": _why_missed(miss)}
+        for miss in (search.misses if search else ())
+        if not miss.is_routine
+    ]
 
 
-def _stats(terminal: Terminal, options: Options) -> None:
-    """Show backlogs, workers, failures and who wins the races."""
-    found = stats.read()
-    if options["as_json"]:
-        terminal.json(asdict(found))
-        return
-    pulse = found.pulse
-    for problem in found.problems:
-        terminal.line(f"! {problem}")
-    lag = f", the oldest for {roughly(pulse.outbox.lag)}" if pulse.outbox.count else ""
-    terminal.line(f"Events waiting for dispatch: {_amount(pulse.outbox)}{lag}")
-    sections: dict[tuple[str, ...], list[tuple[object, ...]]] = {
-        ("QUEUE", "READY", "OLDEST", "RUNNING", "WORKERS"): [
-            (
-                q.name,
-                _amount(q.ready),
-                roughly(q.ready.lag) if q.ready.count else "",
-                q.running,
-                q.workers,
-            )
-            for q in pulse.queues
-        ],
-        ("WORKER", "STATE", "RUNNING", "THREADS", "QUEUES"): [
-            (
-                f"{w.hostname}:{w.pid}",
-                "alive" if w.alive else "silent",
-                w.running,
-                w.concurrency,
-                ", ".join(w.queues) or "all",
-            )
-            for w in pulse.workers
-        ],
-        ("FAILED", "TASK", "LATEST", "ERROR"): [
-            (f.count, f.task_name, f.example_id, f"{f.error_type}: {f.message}"[:120])
-            for f in found.failures
-        ],
-        ("TASK", "RACE", "WON BY"): [(r.task_name, r.key, _winners(r)) for r in found.races],
-    }
-    for header, rows in sections.items():
-        if rows:
-            terminal.line()
-            terminal.table(header, rows)
+def _why_missed(miss: near_misses.NearMiss) -> str:
+    if miss.mismatch:
+        return f"failed one condition: wanted {miss.mismatch.wanted}, got {miss.mismatch.got}"
+    return miss.timing
 
 
-def _amount(backlog: Backlog) -> str:
-    return f"{backlog.count:,}{'+' if backlog.capped else ''}"
+def _error(error: ErrorInfo) -> dict[str, str]:
+    return {"type": error.type, "message": error.message, "traceback": error.traceback}
 
 
-def _winners(race: RaceShares) -> str:
-    shares = [f"{name} {wins / race.settled:.0%}" for name, wins in race.wins.items()]
-    return ", ".join([*shares, f"{race.open:,} open"])
+def _headline(error: dict[str, str] | None) -> str:
+    return f"{error['type']}: {error['message']}" if error else ""
+
+
+def _print_record(terminal: Terminal, record: dict[str, Any]) -> None:
+    call = f"{record['kind']} {record['key']!r}"
+    if record["occurrence"] > 1:
+        call += f" (use {record['occurrence']})"
+    state = record["state"] + (f", {record['attempts']} attempts" if record["attempts"] > 1 else "")
+    outcome = " ".join(filter(None, (record["summary"], _headline(record["error"]))))
+    terminal.line(f"{when(record['created_at'])}  {call}, {state}{outcome and ': '}{outcome}")
+    for branch in record["branches"]:
+        brought = f" -> {branch['brought']}" if branch["brought"] else ""
+        terminal.line(
+            f"    {branch['state'] or '':<8} {branch['name']}: {branch['awaits']}{brought}"
+        )
+        for miss in branch["near_misses"]:
+            terminal.line(f"{'':<13}near miss: event {miss['event_id']} {miss['reason']}")
+    if record["branches_left_out"]:
+        terminal.line(f"    and {record['branches_left_out']:,} more")

@@ -1,14 +1,16 @@
 """Printing stored text, which must never be able to steer the terminal."""
 
 import json
+import os
 import time
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
+from durable_tasks.insight.reading import aware
 from durable_tasks.insight.stored import Phrase
 
 
@@ -38,7 +40,7 @@ class Terminal:
         self._progress_at = time.monotonic()
 
     def line(self, text: str = "") -> None:
-        self._out.write(as_text(text))
+        _write(self._out, f"{as_text(text)}\n")
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         cells = [[as_text(str(cell)) for cell in row] for row in [header, *rows]]
@@ -47,10 +49,10 @@ class Terminal:
             self.line("  ".join(map(str.ljust, row, widths)).rstrip())
 
     def json(self, value: Any) -> None:
-        self._out.write(json.dumps(value, indent=2, default=_plain))
+        _write(self._out, f"{json.dumps(value, indent=2, default=_plain)}\n")
 
     def warn(self, text: str) -> None:
-        self._errors.write(as_text(text), style_func=str)
+        _write(self._errors, f"{as_text(text)}\n")
 
     def progress(self, text: str, *, done: bool = False) -> None:
         """On standard error: in place on a terminal, and every few seconds in a log."""
@@ -58,11 +60,21 @@ class Terminal:
         if done or time.monotonic() - self._progress_at > (0.1 if live else 5):
             self._progress_at = time.monotonic()
             ending = "\n" if done or not live else ""
-            self._errors.write(f"\r{text}" if live else text, style_func=str, ending=ending)
-            self._errors.flush()
+            _write(self._errors, f"\r{text}{ending}" if live else f"{text}{ending}")
+
+
+def _write(stream: OutputWrapper, text: str) -> None:
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding), str, ending="")
+        stream.flush()
+    except BrokenPipeError:
+        # The reader has seen enough. What was asked is still done, and sets the exit status.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _plain(value: object) -> object:
     if isinstance(value, datetime):
-        return value.isoformat()
+        return aware(value).astimezone(UTC).isoformat()
     return value.total_seconds() if isinstance(value, timedelta) else str(value)

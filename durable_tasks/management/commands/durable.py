@@ -3,11 +3,12 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
-from django.db import DatabaseError
+from django.db import Error as DatabaseError
 
 from durable_tasks import checks
 from durable_tasks.exceptions import DurableTaskError
-from durable_tasks.management.cli import acting, maintenance, reading
+from durable_tasks.management.cli import acting, maintenance, overview, reading
+from durable_tasks.management.cli.options import SubcommandParser
 from durable_tasks.management.cli.terminal import Terminal, as_text
 
 
@@ -16,15 +17,18 @@ class Command(BaseCommand):
     stealth_options = ("stdin",)
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        commands = parser.add_subparsers(title="commands", dest="command", required=True)
-        for part in (reading, acting, maintenance):
+        commands = parser.add_subparsers(
+            title="commands", dest="command", required=True, parser_class=SubcommandParser
+        )
+        for part in (reading, overview, acting, maintenance):
             part.add_commands(commands)
 
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             checks.require_migrations()
             options["run"](Terminal(self.stdout, self.stderr), options)
-        except (DurableTaskError, ImproperlyConfigured, TimeoutError) as error:
+        except (DurableTaskError, ImproperlyConfigured) as error:
             raise CommandError(as_text(str(error))) from error
         except DatabaseError as error:
-            raise CommandError(f"The database cannot be used: {error}") from error
+            cause = as_text(" ".join(str(error).split()))
+            raise CommandError(f"The database cannot be used: {cause}") from error

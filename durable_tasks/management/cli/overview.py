@@ -1,0 +1,101 @@
+"""`stats`: the admin's overview, in the terminal."""
+
+from typing import Any
+
+from durable_tasks.insight import limits, reading, stats
+from durable_tasks.insight.load import Backlog
+from durable_tasks.insight.shares import RaceShares
+from durable_tasks.insight.words import roughly
+from durable_tasks.management.cli.options import Options, add_command
+from durable_tasks.management.cli.terminal import Terminal
+
+
+def add_commands(commands: Any) -> None:
+    add_command(commands, "stats", _stats, reads=True)
+
+
+def _stats(terminal: Terminal, options: Options) -> None:
+    """Show backlogs, workers, failures and who wins the races."""
+    found = stats.read()
+    with reading.by_index():
+        lines = limits.lines()
+    if options["as_json"]:
+        terminal.json(_as_json(found, lines))
+    else:
+        _print(terminal, found, lines)
+
+
+def _as_json(found: stats.Stats, lines: list[limits.Line]) -> dict[str, Any]:
+    """Scripts read it, so its fields are spelt out here and only ever added to."""
+    pulse, backlog = found.pulse, "count lag capped"
+    worker = "id hostname pid alive running concurrency queues started_at heartbeat_at"
+    failure = "task_name count error_type message last_failed_at example_id"
+    return {
+        "now": pulse.now,
+        "problems": found.problems,
+        "dispatch": _fields(pulse.outbox, backlog),
+        "timers": _fields(pulse.timers, backlog),
+        "queues": [
+            {"name": q.name, "backlog": _fields(q.ready, backlog), **_fields(q, "running workers")}
+            for q in pulse.queues
+        ],
+        "limits": [_fields(line, "task_name behind count capped") for line in lines],
+        "workers": [_fields(each, worker) for each in pulse.workers],
+        "failures": [_fields(group, failure) for group in found.failures],
+        "races": [_fields(race, "task_name key wins open undecided") for race in found.races],
+    }
+
+
+def _fields(source: object, names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names.split()}
+
+
+def _print(terminal: Terminal, found: stats.Stats, lines: list[limits.Line]) -> None:
+    pulse = found.pulse
+    for problem in found.problems:
+        terminal.line(f"! {problem}")
+    terminal.line(f"Live workers: {len(pulse.live_workers):,}")
+    for what, due in (("Events waiting for dispatch", pulse.outbox), ("Timers due", pulse.timers)):
+        lag = f", the oldest for {roughly(due.lag)}" if due.count else ""
+        terminal.line(f"{what}: {_amount(due)}{lag}")
+    sections: dict[tuple[str, ...], list[tuple[object, ...]]] = {
+        ("QUEUE", "READY", "OLDEST", "RUNNING", "WORKERS"): [
+            (
+                q.name,
+                _amount(q.ready),
+                roughly(q.ready.lag) if q.ready.count else "",
+                q.running,
+                q.workers,
+            )
+            for q in pulse.queues
+        ],
+        ("WAITING", "TASK", "BEHIND"): [(_amount(w), w.task_name, w.behind) for w in lines],
+        ("WORKER", "STATE", "RUNNING", "THREADS", "QUEUES"): [
+            (
+                f"{w.hostname}:{w.pid}",
+                "alive" if w.alive else "silent",
+                w.running,
+                w.concurrency,
+                ", ".join(w.queues) or "all",
+            )
+            for w in pulse.workers
+        ],
+        ("FAILED", "TASK", "LATEST", "ERROR"): [
+            (f.count, f.task_name, f.example_id, f"{f.error_type}: {f.message}"[:120])
+            for f in found.failures
+        ],
+        ("TASK", "RACE", "WON BY"): [(r.task_name, r.key, _winners(r)) for r in found.races],
+    }
+    for header, rows in sections.items():
+        if rows:
+            terminal.line()
+            terminal.table(header, rows)
+
+
+def _amount(counted: Backlog | limits.Line) -> str:
+    return f"{counted.count:,}{'+' if counted.capped else ''}"
+
+
+def _winners(race: RaceShares) -> str:
+    shares = [f"{name} {wins / race.settled:.0%}" for name, wins in race.wins.items()]
+    return ", ".join([*shares, f"{race.open:,} open"])

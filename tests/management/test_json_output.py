@@ -1,0 +1,86 @@
+"""Scripts depend on these fields. Add to them, but never rename or remove one."""
+
+import json
+
+from durable_tasks import Event, Limit, PermanentError, emit, task
+from tests.support.processes import ROOT
+from tests.support.waiting import until
+
+
+class Rang(Event):
+    door: int
+
+
+@task(name="json.porter")
+def porter(ctx, door):
+    ctx.report(door=door)
+    ctx.wait_for_any("race", rang=Rang.where(door=door))
+    ctx.step("open", refuse)
+
+
+@task(name="json.single", concurrency=Limit(1))
+def single(ctx):
+    pass
+
+
+def refuse():
+    raise PermanentError("locked")
+
+
+EXECUTION = "id task_name queue priority status tags dedupe_key parent_id created_at finished_at"
+SHOWN = f"""{EXECUTION} diagnosis problem arguments progress result error cancel_reason
+    records_left_out history"""
+RECORD = """key occurrence kind state created_at finished_at attempts summary error branches
+    branches_left_out"""
+STATS = {
+    "queues": "name backlog running workers",
+    "limits": "task_name behind count capped",
+    "workers": "id hostname pid alive running concurrency queues started_at heartbeat_at",
+    "failures": "task_name count error_type message last_failed_at example_id",
+    "races": "task_name key wins open undecided",
+}
+
+
+def assert_fields(found, names):
+    assert list(found) == names.split()
+    page = (ROOT / "docs/command-line.md").read_text()
+    assert [name for name in found if f"`{name}`" not in page] == []
+
+
+def test_the_fields_of_list_and_show(cli, durable):
+    failed, waiting = porter.start_many([(1,), (2,)])
+    durable.drain()
+    emit(Rang(door=1))
+    emit(Rang(door=3))
+    durable.drain()
+
+    listed = json.loads(cli("list", "--json"))[0]
+    shown = json.loads(cli("show", failed.id, "--json"))
+    (branch,) = json.loads(cli("show", waiting.id, "--json"))["history"][0]["branches"]
+
+    assert_fields(listed, EXECUTION)
+    assert_fields(shown, SHOWN)
+    assert_fields(shown["history"][1], RECORD)
+    assert_fields(shown["error"], "type message traceback")
+    assert_fields(shown["history"][1]["error"], "type message traceback")
+    assert_fields(branch, "name state awaits brought near_misses")
+    assert_fields(branch["near_misses"][0], "event_id emitted_at reason")
+    assert (listed["tags"], shown["arguments"], shown["progress"]) == ({}, ["1"], {"door": "1"})
+
+
+def test_the_fields_of_stats(cli, start_worker):
+    handle = porter.start(1)
+    single.using(queue="unserved").start_many([()] * 50)
+    start_worker("--queue", "default")
+    until(lambda: handle.status() == "waiting")
+    emit(Rang(door=1))
+    until(lambda: handle.status() == "failed")
+
+    found = json.loads(cli("stats", "--json"))
+
+    assert_fields(found, f"now problems dispatch timers {' '.join(STATS)}")
+    for name, fields in STATS.items():
+        assert_fields(found[name][0], fields)
+    for backlog in (found["dispatch"], found["timers"], found["queues"][0]["backlog"]):
+        assert_fields(backlog, "count lag capped")
+    assert "the concurrency limit" in cli("stats")
