@@ -37,23 +37,27 @@ def limit_connecting(wrapper: BaseDatabaseWrapper, timeout: float) -> None:
     wrapper.settings_dict = wrapper.settings_dict | {"OPTIONS": options}
 
 
-def cut(wrapper: BaseDatabaseWrapper) -> None:
+def cut(wrapper: BaseDatabaseWrapper, how: int = socket.SHUT_RDWR) -> None:
     """Break another thread's connection, so that a call which hangs on it fails."""
     raw = wrapper.connection
     with suppress(OSError, psycopg.Error):
         if isinstance(raw, psycopg.Connection):
             with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
-                duplicate.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(how)
 
 
 def interrupt(wrapper: BaseDatabaseWrapper) -> None:
     """End another thread's transaction, even in the middle of a statement."""
     raw = wrapper.connection
-    if isinstance(raw, psycopg.Connection):
+    if not isinstance(raw, psycopg.Connection):
+        return
+    # A pooler passes a cancel on only while its client is connected. The second is for a
+    # statement that was sent in between: a busy server does not notice a closed socket.
+    for how in (socket.SHUT_WR, socket.SHUT_RDWR):
         with suppress(psycopg.Error):
             if raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
                 raw.cancel_safe(timeout=2)
-        cut(wrapper)
+        cut(wrapper, how)
 
 
 def discard(wrapper: BaseDatabaseWrapper) -> None:
