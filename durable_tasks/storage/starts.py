@@ -57,6 +57,9 @@ FROM (
 ) latest
 """
 
+# Two starts collide on the next round only if both see the last one, so the pruner must leave it.
+_PIN = "SELECT 1 FROM durable_tasks_execution WHERE id = %s::uuid FOR KEY SHARE"
+
 _id_lock = threading.Lock()
 _last_tick = 0
 
@@ -88,6 +91,8 @@ def insert_unless_duplicate(execution: NewExecution, key: str, *, while_live: bo
         holder: UUID | None = live if while_live else live or latest
         if holder:
             return holder
+        if latest and not db.query(_PIN, [latest]):
+            continue
         row = _row(execution) | {"dedupe_key": key, "dedupe_round": last_round + 1}
         if db.apply(_INSERT + "ON CONFLICT DO NOTHING RETURNING 1", [row]):
             _hint([execution])

@@ -1,11 +1,14 @@
 """Starts with a `dedupe_key`."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 
 from durable_tasks import PermanentError, UsageError, task
 from durable_tasks.models import Execution
-from tests.support.waiting import until_blocked
+from durable_tasks.storage import retention
+from tests.support.waiting import count_blocked, until, until_blocked
 
 
 @task
@@ -129,3 +132,17 @@ def test_an_uncommitted_start_does_not_hold_up_another_key(connect):
     holder.call(once.start)
 
     assert other.call(report.using(dedupe_key="weekly").start).created
+
+
+def test_a_live_key_has_one_holder_even_if_its_last_one_is_pruned_meanwhile(connect):
+    one_at_a_time.start().cancel()
+    holder, rival = connect(), connect()
+    holder.begin()
+    first = holder.call(one_at_a_time.start)
+    list(retention.prune_executions(timedelta(0), timedelta(0)))
+
+    starting = rival.submit(one_at_a_time.start)
+    until(lambda: starting.done() or count_blocked())
+    holder.commit()
+
+    assert starting.result(60) == first

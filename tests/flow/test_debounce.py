@@ -6,10 +6,10 @@ from django.db import transaction
 
 from durable_tasks import Debounce, Limit, Status, task
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.storage import clock, db, retention, timers
+from durable_tasks.storage import clock, retention, timers
 from tests.flow.helpers import claim, executions, ids
 from tests.storage.by_hand import meetings, pass_time, run, wake_sleepers
-from tests.support.waiting import until, until_blocked
+from tests.support.waiting import count_blocked, until, until_blocked
 
 pytestmark = pytest.mark.django_db
 
@@ -140,13 +140,6 @@ def test_two_first_starts_make_one_burst(durable, connect, commits):
     assert (handle.result(), handle.created, executions().count()) == (2, not commits, 1)
 
 
-def anyone_waits():
-    return db.query(
-        "SELECT FROM pg_stat_activity "
-        "WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    )
-
-
 def run_the_old_burst():
     wake_sleepers("0s")
     run(*claim())
@@ -168,7 +161,7 @@ def test_two_starts_share_a_burst_whatever_becomes_of_the_one_before(durable, co
     handle = first.call(start, 2)
     between()
     waiting = second.submit(start, 3)
-    until(lambda: waiting.done() or anyone_waits())
+    until(lambda: waiting.done() or count_blocked())
     first.commit()
 
     assert waiting.result(60).id == handle.id

@@ -18,19 +18,19 @@ def until_status(handle, status):
     until(lambda: handle.status() == status)
 
 
+def count_blocked():
+    """How many connections to the test database are waiting for a lock."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_clear_snapshot()")
+        cursor.execute(
+            "SELECT count(*) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        )
+        return cursor.fetchone()[0]
+
+
 def until_blocked(count=1):
-    """Until that many connections to the test database are waiting for a lock."""
-
-    def blocked():
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_stat_clear_snapshot()")
-            cursor.execute(
-                "SELECT count(*) FROM pg_stat_activity "
-                "WHERE datname = current_database() AND wait_event_type = 'Lock'"
-            )
-            return cursor.fetchone()[0] >= count
-
-    until(blocked)
+    until(lambda: count_blocked() >= count)
 
 
 def listeners(for_seconds=0):
