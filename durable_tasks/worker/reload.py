@@ -25,7 +25,7 @@ def on_each_change(react: Callable[[], None]) -> None:
     """Call `react` for every change, and log nothing."""
 
     class Quiet(autoreload.StatReloader):
-        def notify_file_changed(self, path: Path) -> None:
+        def notify_file_changed(self, path: object) -> None:
             react()
 
     _in_background(lambda: Quiet().run(threading.main_thread()))
