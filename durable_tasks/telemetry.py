@@ -162,13 +162,12 @@ _Backlogs = Callable[[], list[tuple[Backlog, dict[str, str]]]]
 class _Metrics:
     def __init__(self, meter: metrics.Meter) -> None:
         self._executions = meter.create_counter(f"{_NAME}.executions", "{execution}", "Ends")
-        steps = (f"{_NAME}.step.duration", "s", "Attempts of steps")
-        try:
-            self._steps = meter.create_histogram(
-                *steps, explicit_bucket_boundaries_advisory=_STEP_BUCKETS
-            )
-        except TypeError:  # Before OpenTelemetry 1.30.
-            self._steps = meter.create_histogram(*steps)
+        self._steps = meter.create_histogram(
+            f"{_NAME}.step.duration",
+            "s",
+            "Attempts of steps",
+            explicit_bucket_boundaries_advisory=_STEP_BUCKETS,
+        )
         self._races = meter.create_counter(f"{_NAME}.races", "{race}", "Settled races")
         signals.execution_finished.connect(self._execution_finished)
         signals.step_finished.connect(self._step_finished)

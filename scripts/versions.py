@@ -37,8 +37,14 @@ class End(NamedTuple):
 ENDS = {
     "oldest": End(
         "3.11",
-        ["django==5.2.*", "psycopg[binary,pool]==3.2.*", "pydantic==2.7.*", "cronsim==2.7"],
-        SHARED,
+        [
+            "django==5.2.*",
+            "psycopg[binary,pool]==3.2.*",
+            "pydantic==2.7.*",
+            "cronsim==2.7",
+            "opentelemetry-sdk==1.30.*",
+        ],
+        [*SHARED, "management", "observability"],
     ),
     "newest": End(
         "3.14",
