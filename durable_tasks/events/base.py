@@ -109,6 +109,7 @@ def _explain(cls: type[Event], error: ErrorDetails) -> str:
         return f"{cls.__name__} needs the field {field!r}."
     # These errors are about a number, a date or a choice. Any other input may be a secret.
     harmless = any(word in error["type"] for word in ("parsing", "than", "enum", "literal"))
+    harmless = harmless or error["input"] is None
     given = show(error["input"]) if harmless else f"this {type(error['input']).__name__}"
     return f"{cls.__name__}{'.' if field else ''}{field} cannot be {given}: {error['msg']}."
 

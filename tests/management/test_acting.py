@@ -195,3 +195,15 @@ def test_options_may_stand_anywhere_and_so_may_django_s_own(cli):
     cli("start", "cli.split", "--queue", "q", "[1]", "--settings", "tests.settings", "-v", "2")
 
     assert Execution.objects.get().queue == "q"
+
+
+def test_prune_counts_the_continuations_of_a_live_loop(cli, durable):
+    @task
+    def loop(ctx, number):
+        ctx.sleep("rest", "1s" if number < 3 else "99d")
+        ctx.continue_as_new(number + 1)
+
+    loop.start(0)
+    durable.advance("2d")
+
+    assert "Removed 0 executions and 2 earlier continuations." in cli("prune", "--older-than", "1d")

@@ -66,12 +66,14 @@ def _age(typed: str | None, flag: str, setting: timedelta | None) -> timedelta |
 def _follow(
     terminal: Terminal, batches: Iterator[retention.Batch], noun: str, *, dry_run: bool
 ) -> None:
-    examined = removed = 0
+    examined = removed = continuations = 0
     for batch in batches:
         examined, removed = examined + batch.examined, removed + batch.removed
+        continuations += batch.continuations
         terminal.progress(f"Examined {counted(examined, f'old {noun}')}")
     terminal.progress(f"Examined {counted(examined, f'old {noun}')}", done=True)
-    terminal.line(f"{'Would remove' if dry_run else 'Removed'} {counted(removed, noun)}.")
+    also = f" and {counted(continuations, 'earlier continuation')}" if continuations else ""
+    terminal.line(f"{'Would remove' if dry_run else 'Removed'} {counted(removed, noun)}{also}.")
 
 
 def _check_replay(terminal: Terminal, options: Options) -> None:
