@@ -21,6 +21,7 @@ TOOLS = [
     "pytest",
     "pytest-django",
     "pytest-timeout",
+    "pytest-xdist",
     "time-machine",
 ]
 
@@ -73,7 +74,7 @@ def main() -> int:
         stamp.write_text(wanted)
     with scratch_database() as url:
         os.environ["DATABASE_URL"] = url
-        selection = arguments or [f"tests/{suite}" for suite in end.suites]
+        selection = arguments or ["--numprocesses=2", *(f"tests/{suite}" for suite in end.suites)]
         return run_in_foreground([venv / "bin" / "python", "-m", "pytest", *selection])
 
 

@@ -31,7 +31,7 @@ def main() -> int:
         os.environ["DATABASE_URL"] = url
         pytest = [sys.executable, "-m", "pytest", "-p", "tests.pooler.plugin"]
         pytest += ["-k", f"not ({' or '.join(NEED_OWN_SESSIONS)})"]
-        return run_in_foreground([*pytest, *SELECTION, *sys.argv[1:]])
+        return run_in_foreground([*pytest, *SELECTION, *(sys.argv[1:] or ["--numprocesses=2"])])
 
 
 if __name__ == "__main__":
