@@ -58,9 +58,14 @@ class Standing(NamedTuple):
     now: datetime
     oldest_undispatched: datetime | None
     record: Record | None
-    # The branches as the last registration described them.
-    described: list[dict[str, Any]]
+    # The wait as the last registration described it.
+    detail: dict[str, Any]
     lanes: list[Lane]
+
+    @property
+    def described(self) -> list[dict[str, Any]]:
+        branches: list[dict[str, Any]] = self.detail.get("branches", [])
+        return branches
 
 
 def read(waits: Sequence[Register]) -> list[Standing]:
@@ -73,7 +78,7 @@ def read(waits: Sequence[Register]) -> list[Standing]:
             now,
             oldest_undispatched,
             Record(*record) if record[0] else None,
-            json.loads(detail)["branches"] if detail else [],
+            json.loads(detail) if detail else {},
             [next(lanes) for _ in wait.branches],
         )
         for wait, (now, oldest_undispatched, detail, *record) in zip(waits, heads, strict=True)

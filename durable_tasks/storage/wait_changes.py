@@ -47,7 +47,9 @@ class Changes:
         row = wait.claim.locate(wait.address) | clock.moment_columns(deadline)
         row.update(kind=wait.kind.value, status=outcome.value, error=error)
         if wait.branches:
-            row["detail"] = db.pack({"needed": wait.needed, "branches": _describe(standing)})
+            detail = {"needed": wait.needed, "branches": _describe(standing)}
+            if detail != standing.detail:
+                row["detail"] = db.pack(detail)
             if outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
                 row["result"] = db.pack([_arrival(lane) for lane in winners])
             elif outcome is Outcome.OPEN:
