@@ -1,10 +1,17 @@
 import pytest
+from django.db import connection
 
 from tests.support.processes import WorkerProcess
 from tests.support.threads import OtherConnection
 
 # It needs a package index, so it has a make target of its own.
 collect_ignore = ["install"]
+
+END_WORKERS_BACKENDS = """
+SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+WHERE datname = current_database() AND starts_with(application_name, 'durable_tasks ')
+    AND state <> 'idle' AND pid <> pg_backend_pid()
+"""
 
 
 @pytest.fixture
@@ -30,6 +37,10 @@ def start_worker(request, transactional_db, tmp_path):
     for process in started:
         process.destroy()
         print(process.log[-5000:])
+    if started:
+        # A killed worker's last statement runs on, and could deadlock with emptying the tables.
+        with connection.cursor() as cursor:
+            cursor.execute(END_WORKERS_BACKENDS)
 
 
 @pytest.fixture
