@@ -68,7 +68,7 @@ class Listener(NamedTuple):
         return event.xid == self.xid or (event.xid < next_xid and event.xid not in open_xids)
 
     def delivery(self, event: Outgoing) -> Delivery:
-        return Delivery(self.id, self.execution_id, event.emitted_at, event.sequence, event.id)
+        return Delivery(self.id, self.execution_id, event.sequence, event.id)
 
 
 @lru_cache(maxsize=256)

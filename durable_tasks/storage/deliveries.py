@@ -10,7 +10,7 @@ from uuid import UUID
 from durable_tasks.states import Status
 from durable_tasks.storage import db, hints, locks, mailboxes
 from durable_tasks.storage.clock import NOW
-from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS
+from durable_tasks.storage.rows import ADDRESS
 
 logger = logging.getLogger("durable_tasks")
 
@@ -18,20 +18,17 @@ logger = logging.getLogger("durable_tasks")
 class Delivery(NamedTuple):
     subscription_id: int
     execution_id: UUID
-    emitted_at: datetime
     sequence: int | None
-    # A logged event, whose payload the database copies; or else the payload of an end.
+    # A logged event, which the database copies; or else the time and payload of an end.
     event_id: int | None = None
+    ended_at: datetime | None = None
     payload: str | None = None
 
 
 class _Receiver(NamedTuple):
     id: int
     execution_id: UUID
-    continuation: int
     key: str
-    occurrence: int
-    branch: str
     race_step_key: str | None
     is_mailbox: bool
     received: int
@@ -42,7 +39,10 @@ _RECEIVERS = f"""
 SELECT {", ".join(_Receiver._fields)} FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])
 """
 
-_EVENT = "event_id bigint, sequence bigint, emitted_at timestamptz, payload text"
+_DELIVERY = """
+subscription_id bigint, ordinal int, sequence bigint, event_id bigint, ended_at timestamptz,
+payload text
+"""
 
 _STORE = f"""
 INSERT INTO durable_tasks_step (
@@ -50,8 +50,9 @@ INSERT INTO durable_tasks_step (
     created_at, finished_at
 )
 SELECT {ADDRESS}, ordinal, 'event', 'succeeded', coalesce(given.payload, event.payload), event_id,
-    event.name, given.sequence, given.emitted_at, {NOW}, {NOW}
-FROM {db.given(f"{ADDRESS_COLUMNS}, {_EVENT}")}
+    event.name, given.sequence, coalesce(ended_at, event.emitted_at), {NOW}, {NOW}
+FROM {db.given(_DELIVERY)}
+JOIN {db.lookup("durable_tasks_subscription", "sub", "sub.id = subscription_id")} ON true
 LEFT JOIN {db.lookup("durable_tasks_emittedevent", "event", "event.id = event_id")} ON true
 """
 
@@ -120,7 +121,10 @@ def _store(deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]) -> C
             continue
         counts[receiver.id] += 1
         ordinal = receiver.received + counts[receiver.id]
-        rows.append(receiver._asdict() | delivery._asdict() | {"ordinal": ordinal})
+        row = delivery._asdict()
+        # The database knows it by the subscription, and a UUID is slow to send.
+        del row["execution_id"]
+        rows.append(row | {"ordinal": ordinal})
         if receiver.is_mailbox and ordinal - receiver.taken >= mailboxes.MAX_BACKLOG:
             full_at[receiver.id] = delivery.sequence
             logger.warning(

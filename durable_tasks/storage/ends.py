@@ -124,7 +124,7 @@ def _deliveries(watchers: Sequence[Watcher], sequences: dict[UUID, int]) -> list
     ends |= {target: _vanished(target) for target in targets - ends.keys()}
     return [
         Delivery(
-            w.subscription_id, w.execution_id, end.at, sequences.get(w.target), None, end.payload
+            w.subscription_id, w.execution_id, sequences.get(w.target), None, end.at, end.payload
         )
         for w in watchers
         if (end := ends[w.target])

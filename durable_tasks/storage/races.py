@@ -36,11 +36,11 @@ def settle_at_claim(open_waits: Sequence[OpenWait]) -> None:
     Whatever the code may have come to see differently is left to the body's own call: a race
     may have other branches by now, and a timeout or a mailbox's event cannot be taken back.
     """
-    waits = [wait for open_wait in open_waits if (wait := _as_stored(open_wait))]
+    waits = {wait: each.detail for each in open_waits if (wait := _as_stored(each))}
     if not waits:
         return
     changes = Changes()
-    for standing in standings.read(waits):
+    for standing in standings.read_loaded(waits):
         verdict = _verdict(standing, standing.record and standing.record.deadline)
         if verdict.settled and (verdict.winners or not standing.lanes):
             _register(standing, changes)
@@ -58,7 +58,7 @@ def _as_stored(open_wait: OpenWait) -> Register | None:
         return None
     branches = [
         Branch(branch["name"], Kind(branch["kind"]), Address(*branch["source"]))
-        for branch in (json.loads(detail)["branches"] if detail else ())
+        for branch in detail.get("branches", ())
     ]
     if any(branch.kind is Kind.LISTEN for branch in branches):
         return None

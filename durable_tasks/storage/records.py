@@ -1,5 +1,6 @@
 """Reading and writing the records of `ctx` calls. Writers hold the execution's lock."""
 
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -73,7 +74,7 @@ class Stored(NamedTuple):
 class OpenWait(NamedTuple):
     claim: Claim
     address: Address
-    detail: str | None
+    detail: dict[str, Any]
 
 
 def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
@@ -114,7 +115,7 @@ def load_histories(claims: Sequence[Claim]) -> list[OpenWait]:
         claim, address, record = claims[row[0]], Address(*row[1:5]), Record(*row[6:])
         claim.history[address] = record
         if record.status == "open" and record.kind in ("wait", "sleep"):
-            open_waits[row[0]] = OpenWait(claim, address, row[5])
+            open_waits[row[0]] = OpenWait(claim, address, json.loads(row[5] or "{}"))
     return list(open_waits.values())
 
 

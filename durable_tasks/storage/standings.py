@@ -1,7 +1,7 @@
 """Reading where a batch of waits stands. The caller holds the executions' locks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address, step
 from durable_tasks.storage.verdict import Arrival
 from durable_tasks.storage.writes import Branch, Register
 
+_CLOCK = f"{NOW}, {outbox.OLDEST_PENDING}"
+
 _WAITS = f"""
-SELECT {NOW}, {outbox.OLDEST_PENDING}, step.detail, {records.RECORD}
+SELECT {_CLOCK}, step.detail, {records.RECORD}
 FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
 LEFT JOIN {step_at("step")} ON true
 ORDER BY n
@@ -71,7 +73,6 @@ class Standing(NamedTuple):
 def read(waits: Sequence[Register]) -> list[Standing]:
     # The clock and the outbox come first: whatever had left the outbox by then shows below.
     heads = db.apply(_WAITS, [w.claim.locate(w.address) | {"n": n} for n, w in enumerate(waits)])
-    lanes = iter(_read_lanes(waits))
     return [
         Standing(
             wait,
@@ -79,13 +80,24 @@ def read(waits: Sequence[Register]) -> list[Standing]:
             oldest_undispatched,
             Record(*record) if record[0] else None,
             json.loads(detail) if detail else {},
-            [next(lanes) for _ in wait.branches],
+            lanes,
         )
-        for wait, (now, oldest_undispatched, detail, *record) in zip(waits, heads, strict=True)
+        for wait, (now, oldest_undispatched, detail, *record), lanes in zip(
+            waits, heads, _read_lanes(waits), strict=True
+        )
     ]
 
 
-def _read_lanes(waits: Sequence[Register]) -> list[Lane]:
+def read_loaded(details: Mapping[Register, dict[str, Any]]) -> list[Standing]:
+    """The same, for waits whose records were loaded under the locks that are still held."""
+    ((now, oldest_undispatched),) = db.query(f"SELECT {_CLOCK}")
+    return [
+        Standing(wait, now, oldest_undispatched, wait.claim.history[wait.address], detail, lanes)
+        for (wait, detail), lanes in zip(details.items(), _read_lanes(details), strict=True)
+    ]
+
+
+def _read_lanes(waits: Collection[Register]) -> list[list[Lane]]:
     branches = [(wait.claim, branch) for wait in waits for branch in wait.branches]
     wanted = [
         claim.locate(branch.source) | {"n": n}
@@ -93,7 +105,8 @@ def _read_lanes(waits: Sequence[Register]) -> list[Lane]:
         if branch.kind is not Kind.TIMER
     ]
     found = {row[0]: row[1:] for row in db.apply(_BRANCHES, wanted)}
-    return [
+    lanes = (
         Lane(branch, *found[n]) if n in found else Lane(branch, at=branch.fires_at)
         for n, (_, branch) in enumerate(branches)
-    ]
+    )
+    return [[next(lanes) for _ in wait.branches] for wait in waits]
