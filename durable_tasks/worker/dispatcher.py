@@ -12,7 +12,7 @@ _RETRY_SOON = 0.02
 # Events that come in a stream are left to gather for a moment, since every batch costs four
 # transactions however small it is. A lone event is never held up.
 _GATHER_PER_EVENT = 0.002
-_MAX_GATHER = 0.03
+_MAX_GATHER = 0.02
 # Seconds between two batches of replays after a deploy, which must leave room for live work.
 _REFRESH_PACE = 0.5
 

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -118,6 +119,9 @@ class Command(BaseCommand):
             shutdown_timeout=flags.shutdown_timeout,
             announce=lifeline.announce if lifeline else lambda worker_id: None,
         )
+        if self._owns_process:
+            # Every full collection would walk all of Django and the project, with no task running.
+            gc.freeze()
         if lifeline:
             lifeline.serve(worker)
             if flags.reload:
