@@ -29,7 +29,7 @@ class EventAdmin(EngineAdmin):
 
     def object_page(self, screen: Screen, found: EmittedEvent) -> HttpResponse:
         receivers = event_log.receivers(found)
-        listening = event_log.listeners(found.name, found.payload).found
+        latecomers = event_log.latecomers(found)
         unheard = found.state == Dispatch.DISPATCHED and not receivers.found
         return screen.render(
             "event",
@@ -43,6 +43,6 @@ class EventAdmin(EngineAdmin):
             receivers=section(screen.request, "receivers", receivers.found, list),
             triggered=event_log.triggered(found.name, found.payload),
             soon_after=found.dispatched_at and found.dispatched_at + timedelta(seconds=2),
-            latecomers=listening[:10] if unheard else [],
+            latecomers=latecomers[:10] if unheard else [],
             refresh=2 if found.state == Dispatch.PENDING else None,
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from durable_tasks.insight.branches import Branch
-from durable_tasks.insight.words import roughly
+from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.states import Kind
 
 # What lies further off than this many lengths of the wait is drawn beyond a break in the axis.
@@ -132,10 +132,10 @@ def _lane(
 
 def _note(branch: Branch, began: datetime, until: datetime, is_settled: bool) -> str:
     if branch.due_at:
+        if not is_settled:
+            return time_left(branch.due_at - until)
         gap = roughly(branch.due_at - until)
-        if is_settled:
-            return f"{gap} {'to spare' if branch.due_at > until else 'before it was settled'}"
-        return f"{gap} {'left' if branch.due_at > until else 'overdue'}"
+        return f"{gap} {'to spare' if branch.due_at > until else 'before it was settled'}"
     notes = []
     if branch.since and branch.since < began and branch.kind != Kind.WAIT:
         notes.append(f"listening {roughly(began - branch.since)} earlier")

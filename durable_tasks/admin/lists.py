@@ -1,7 +1,6 @@
 """The lists of executions, races, events and schedules."""
 
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 from django.http import HttpResponse
@@ -12,7 +11,7 @@ from durable_tasks.admin.screen import Screen
 from durable_tasks.client import registry
 from durable_tasks.insight import details, event_log, listing, race_list, reading, schedule_list
 from durable_tasks.insight.pages import Page
-from durable_tasks.insight.words import roughly
+from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.models import Execution, Schedule, Step
 from durable_tasks.values.classes import EVENT_CLASSES
 from durable_tasks.values.previews import short_name
@@ -49,7 +48,7 @@ def races(screen: Screen) -> HttpResponse:
     def timing(race: Step) -> str:
         if race.finished_at:
             return f"after {roughly(race.finished_at - race.created_at)}"
-        return _time_left(reading.aware(race.deadline) - now) if race.deadline else "no timeout"
+        return time_left(reading.aware(race.deadline) - now) if race.deadline else "no timeout"
 
     rows = [(race, timing(race.step)) for race in page.rows]
     return screen.render(
@@ -70,15 +69,11 @@ def schedules(screen: Screen) -> HttpResponse:
     return screen.render(
         "schedules",
         "Schedules",
-        rows=[(row, _time_left(row.until_tick), ", ".join(row.arguments)) for row in page.rows],
+        rows=[(row, time_left(row.until_tick), ", ".join(row.arguments)) for row in page.rows],
         can_pause=screen.can(Schedule, "pause_schedule"),
         can_run=screen.can(Schedule, "run_schedule_now"),
         **context,
     )
-
-
-def _time_left(left: timedelta) -> str:
-    return f"{roughly(left)} {'left' if left > timedelta(0) else 'overdue'}"
 
 
 def _list(

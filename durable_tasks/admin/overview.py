@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from django.http import HttpResponse
 
 from durable_tasks.admin.screen import Screen
-from durable_tasks.insight import failures, limits, reading, shares, stats
+from durable_tasks.insight import failures, limits, shares, stats
+from durable_tasks.insight.branches import TIMEOUT
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.words import roughly
 
@@ -33,8 +34,6 @@ class Slice:
 def view(screen: Screen) -> HttpResponse:
     found = stats.read()
     pulse = found.pulse
-    with reading.by_index():
-        lines = limits.lines()
     ready = Backlog(
         sum(queue.ready.count for queue in pulse.queues),
         capped=any(queue.ready.capped for queue in pulse.queues),
@@ -49,8 +48,8 @@ def view(screen: Screen) -> HttpResponse:
         outbox=_figure(pulse.outbox),
         timers=_figure(pulse.timers),
         queues=[(queue, _figure(queue.ready)) for queue in pulse.queues],
-        lines=lines,
-        more_lines=len(lines) == limits.MAX_GROUPS,
+        lines=found.lines,
+        more_lines=len(found.lines) == limits.MAX_GROUPS,
         workers=[(worker, roughly(pulse.now - worker.heartbeat_at)) for worker in pulse.workers],
         failures=found.failures[:MAX_ROWS],
         more_failures=len(found.failures[MAX_ROWS:]),
@@ -68,12 +67,12 @@ def _figure(backlog: Backlog) -> Figure:
 
 
 def _slices(race: shares.RaceShares) -> list[Slice]:
-    named = [(name, count) for name, count in race.wins.items() if name != "timeout"]
+    named = [(name, count) for name, count in race.wins.items() if name != TIMEOUT]
     parts = [(name, count, f"colour-{n}") for n, (name, count) in enumerate(named[:_COLOURS])]
     if rest := named[_COLOURS:]:
         parts.append((f"{len(rest):,} more", sum(count for _, count in rest), "others"))
-    if "timeout" in race.wins:
-        parts.append(("timeout", race.wins["timeout"], "timeout"))
+    if TIMEOUT in race.wins:
+        parts.append((TIMEOUT, race.wins[TIMEOUT], "timeout"))
     slices, x = [], 0.0
     for name, count, colour in parts:
         share = count / race.settled

@@ -13,8 +13,10 @@ from durable_tasks.admin import lists
 from durable_tasks.admin.base import EngineAdmin
 from durable_tasks.admin.paging import number
 from durable_tasks.admin.screen import Screen
+from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models import Execution, Schedule
 from durable_tasks.storage import schedules
+from durable_tasks.values import cron
 
 
 class _Action(NamedTuple):
@@ -67,6 +69,9 @@ def _act(screen: Screen, action: _Action) -> HttpResponse:
     if "confirm" not in request.POST:
         title = f"{action.label}: {schedule.name}?"
         return screen.render("confirm", "Schedules", title=title, action=action, back=back)
+    if action is _RESUME and (problem := _unreadable(schedule)):
+        messages.error(request, f"{schedule.name} stays paused: {problem}")
+        return HttpResponseRedirect(back)
     if action is not _RUN:
         schedules.set_paused(schedule.id, action is _PAUSE)
     elif (started := schedules.run_now(schedule.id)) and screen.can_view(Execution):
@@ -74,3 +79,12 @@ def _act(screen: Screen, action: _Action) -> HttpResponse:
     screen.log([schedule], CHANGE, f"{action.done} this schedule.")
     messages.success(request, f"{action.done} {schedule.name}.")
     return HttpResponseRedirect(back)
+
+
+def _unreadable(schedule: Schedule) -> str:
+    """A worker pauses a schedule that it cannot read, as when its host lacks the zone."""
+    try:
+        cron.resolve(cron.Cron(schedule.expression, schedule.timezone, schedule.catch_up))
+    except InvalidValue as problem:
+        return str(problem)
+    return ""

@@ -6,7 +6,7 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 
 from durable_tasks.insight import limits, stored
 from durable_tasks.insight.stored import Phrase
-from durable_tasks.models import Execution, Subscription
+from durable_tasks.models import Burst, Execution, Subscription
 from durable_tasks.states import Status
 from durable_tasks.storage import progress
 from durable_tasks.values.codec import preview
@@ -15,7 +15,6 @@ from durable_tasks.values.errors import ErrorInfo
 
 @dataclass(frozen=True)
 class Details:
-    now: Phrase | None
     arguments: list[str]
     result: str | None
     error: ErrorInfo | None
@@ -28,14 +27,20 @@ class Details:
 def read(execution: Execution) -> Details:
     parents = Execution.objects.only("task_name", "status")
     return Details(
-        now=whereabouts(execution),
-        arguments=stored.arguments(execution.arguments),
+        arguments=arguments(execution),
         result=None if execution.result is None else preview(execution.result),
         error=None if execution.error is None else stored.error(execution.error),
         tags=[f"{name}={value!r}" for name, value in (execution.tags or {}).items()],
         progress=[f"{name}={preview(text)}" for name, text in progress.read(execution.id).items()],
         parent=parents.filter(id=execution.parent_id).first() if execution.parent_id else None,
     )
+
+
+def arguments(execution: Execution) -> list[str]:
+    """Until a burst is closed its latest arguments are in its own row, not the execution's."""
+    bursts = Burst.objects.filter(execution=execution).values_list("arguments", flat=True)
+    latest = bursts.first() if execution.debounced else None
+    return stored.arguments(latest or execution.arguments)
 
 
 def whereabouts(execution: Execution) -> Phrase | None:

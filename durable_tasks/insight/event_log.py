@@ -12,7 +12,7 @@ from django.db.models.expressions import RawSQL
 from durable_tasks.events import matching
 from durable_tasks.insight import stored
 from durable_tasks.insight.pages import Page, newest
-from durable_tasks.insight.reading import by_index
+from durable_tasks.insight.reading import aware, by_index
 from durable_tasks.models import EmittedEvent, Trigger
 from durable_tasks.states import Dispatch
 from durable_tasks.storage import audience, db
@@ -150,6 +150,12 @@ def listeners(name: str, payload: str) -> Parties:
         ids = [found.id for found in candidates if matching.matches(found.conditions, facts)]
         rows = db.query(_LISTENERS, [db.array(ids)])
     return Parties([Party(*row) for row in rows], len(candidates) >= MAX_RECEIVERS)
+
+
+def latecomers(event: EmittedEvent) -> list[Party]:
+    """Those of its `listeners` that began after it. An older one's record of it may be pruned."""
+    found = listeners(event.name, event.payload).found
+    return [party for party in found if party.at > aware(event.emitted_at)]
 
 
 def holder_of(name: str, dedupe_key: str | None) -> EmittedEvent | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from durable_tasks.insight.reading import by_index
 from durable_tasks.storage import db
 
 MAX_GROUPS = 25
@@ -36,9 +37,11 @@ class Line:
 
 def lines() -> list[Line]:
     """Of the first `MAX_GROUPS` groups by name."""
+    with by_index():
+        groups = db.query(_GROUPS)
     return [
         Line(task_name, in_words(group, task_name), count, count >= COUNT_LIMIT)
-        for group, task_name, count in db.query(_GROUPS)
+        for group, task_name, count in groups
     ]
 
 

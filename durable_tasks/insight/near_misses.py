@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.db.models import Min
+
 from durable_tasks.events.matching import Facts, read_payload
 from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.insight import stored
@@ -94,7 +96,7 @@ def applies(entry: Entry, branch: Branch) -> bool:
 
 
 def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str], Search]:
-    """By the wait's id and the branch's name, with one query. The latest waits come first.
+    """By the wait's id and the branch's name. The latest waits come first.
 
     An event that this execution received is no miss. A branch that is left out was not searched.
     """
@@ -110,10 +112,12 @@ def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str]
 
     given = db.pack([window._asdict() | {"n": n} for n, window in enumerate(windows)])
     continuations = [entry.step.continuation for entry in entries]
-    own = [execution.id, min(continuations) - 1, max(continuations) + 1]
+    first, last = min(continuations) - 1, max(continuations) + 1
+    own, horizon = [execution.id, first, last], _horizon(execution, first)
     events = defaultdict(list)
     for n, id_, at, payload, received in db.query(_AROUND, [given, *[SAMPLE] * 3, *own]):
-        events[n].append(_Event(id_, at, read_payload(payload), bool(received)))
+        if horizon is None or at >= horizon:
+            events[n].append(_Event(id_, at, read_payload(payload), bool(received)))
 
     found = {}
     for n, (window, wanting) in enumerate(windows.items()):
@@ -121,6 +125,18 @@ def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str]
             with suppress(*stored.MALFORMED):
                 found[wait_id, branch.name] = _search(Sieve(branch.conditions), window, events[n])
     return found
+
+
+def _horizon(execution: Execution, first: int) -> datetime | None:
+    """When the kept history from continuation `first` on began, if there was one before it.
+
+    An older event may have been received there, which is either not read or has been pruned.
+    """
+    if first < 0:
+        return None
+    calls = execution.steps.filter(continuation__range=(first, first + 1), ordinal=0)
+    oldest = calls.aggregate(number=Min("continuation"), at=Min("created_at"))
+    return aware(oldest["at"]) if oldest["number"] else None
 
 
 def _window(execution: Execution, entry: Entry, branch: Branch) -> _Window:

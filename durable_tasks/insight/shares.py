@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from durable_tasks.insight.branches import TIMEOUT
 from durable_tasks.insight.stored import UNREADABLE
 from durable_tasks.states import Outcome
 from durable_tasks.storage import db
@@ -62,7 +63,7 @@ def read() -> list[RaceShares]:
 def winner(status: str, head: str | None) -> str | None:
     """The winning branch, from a race's status and `WINNER_HEAD`."""
     if status != Outcome.SUCCEEDED:
-        return "timeout" if status == Outcome.TIMED_OUT else None
+        return TIMEOUT if status == Outcome.TIMED_OUT else None
     try:
         return str(json.loads((head or "").removeprefix('[{"branch":')))
     except ValueError:

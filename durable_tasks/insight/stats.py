@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from durable_tasks.insight import failures, load, reading, shares
+from durable_tasks.insight import failures, limits, load, reading, shares
 from durable_tasks.insight.failures import FailureGroup
 from durable_tasks.insight.load import Backlog, QueueLoad, WorkerInfo
 from durable_tasks.insight.shares import RaceShares
@@ -34,6 +34,7 @@ class Stats:
     problems: list[str]
     failures: list[FailureGroup]
     races: list[RaceShares]
+    lines: list[limits.Line]
 
 
 def pulse(count_limit: int = load.COUNT_LIMIT) -> Pulse:
@@ -53,7 +54,8 @@ def pulse(count_limit: int = load.COUNT_LIMIT) -> Pulse:
 def read() -> Stats:
     current = pulse()
     with reading.by_index():
-        return Stats(current, problems(current), failures.groups(), shares.read())
+        groups, races = failures.groups(), shares.read()
+    return Stats(current, problems(current), groups, races, limits.lines())
 
 
 def problems(current: Pulse) -> list[str]:

@@ -16,6 +16,10 @@ def roughly(duration: timedelta) -> str:
     return humanize(timedelta(seconds=round(seconds / unit) * unit))
 
 
+def time_left(left: timedelta) -> str:
+    return f"{roughly(left)} {'left' if left > timedelta(0) else 'overdue'}"
+
+
 def counted(count: int, noun: str, *, capped: bool = False) -> str:
     """As in "1 event", "2 events" and "at least 1,000 events"."""
     return f"{'at least ' if capped else ''}{count:,} {noun}{'' if count == 1 else 's'}"

@@ -37,3 +37,13 @@ def test_debounced_execution_says_when_it_starts(read):
     assert "Debounced. Unless another call comes, its start is due in 2h." in read(
         handle, "overview"
     )
+
+
+def test_debounced_execution_shows_the_arguments_that_it_will_run_with(durable, read):
+    debounced = export.using(debounce=Debounce("acme", "2h"))
+    handle, _ = debounced.start("first"), debounced.start("last")
+    assert "Arguments 'last'" in read(handle, "overview")
+
+    durable.advance("3h")
+
+    assert "succeeded Arguments 'last'" in read(handle, "overview")

@@ -64,6 +64,15 @@ def test_run_now_leads_to_the_execution_and_keeps_the_tick(daily, listed, act):
     assert "pending Run now" in listed()
 
 
+def test_schedule_that_cannot_be_read_stays_paused_and_says_why(daily, admin_client):
+    Schedule.objects.update(timezone="Mars/Olympus", paused=True)
+
+    done = admin_client.post(f"{SCHEDULES_URL}resume/?id={daily.id}", {"confirm": "y"}, follow=True)
+
+    assert "Mars/Olympus" in messages(done)[0]
+    assert (Schedule.objects.get().paused, LogEntry.objects.count()) == (True, 0)
+
+
 def test_schedule_that_was_removed_meanwhile(daily, admin_client):
     unschedule(daily.name)
 

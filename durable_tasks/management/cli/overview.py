@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from durable_tasks.insight import limits, reading, stats
+from durable_tasks.insight import limits, stats
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.shares import RaceShares
 from durable_tasks.insight.words import roughly
@@ -17,15 +17,13 @@ def add_commands(commands: Any) -> None:
 def _stats(terminal: Terminal, options: Options) -> None:
     """Show backlogs, workers, failures and who wins the races."""
     found = stats.read()
-    with reading.by_index():
-        lines = limits.lines()
     if options["as_json"]:
-        terminal.json(_as_json(found, lines))
+        terminal.json(_as_json(found))
     else:
-        _print(terminal, found, lines)
+        _print(terminal, found)
 
 
-def _as_json(found: stats.Stats, lines: list[limits.Line]) -> dict[str, Any]:
+def _as_json(found: stats.Stats) -> dict[str, Any]:
     """Scripts read it, so its fields are spelt out here and only ever added to."""
     pulse, backlog = found.pulse, "count lag capped"
     worker = "id hostname pid alive running concurrency queues started_at heartbeat_at"
@@ -39,7 +37,7 @@ def _as_json(found: stats.Stats, lines: list[limits.Line]) -> dict[str, Any]:
             {"name": q.name, "backlog": _fields(q.ready, backlog), **_fields(q, "running workers")}
             for q in pulse.queues
         ],
-        "limits": [_fields(line, "task_name behind count capped") for line in lines],
+        "limits": [_fields(line, "task_name behind count capped") for line in found.lines],
         "workers": [_fields(each, worker) for each in pulse.workers],
         "failures": [_fields(group, failure) for group in found.failures],
         "races": [_fields(race, "task_name key wins open undecided") for race in found.races],
@@ -50,7 +48,7 @@ def _fields(source: object, names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names.split()}
 
 
-def _print(terminal: Terminal, found: stats.Stats, lines: list[limits.Line]) -> None:
+def _print(terminal: Terminal, found: stats.Stats) -> None:
     pulse = found.pulse
     for problem in found.problems:
         terminal.line(f"! {problem}")
@@ -69,7 +67,7 @@ def _print(terminal: Terminal, found: stats.Stats, lines: list[limits.Line]) -> 
             )
             for q in pulse.queues
         ],
-        ("WAITING", "TASK", "BEHIND"): [(_amount(w), w.task_name, w.behind) for w in lines],
+        ("WAITING", "TASK", "BEHIND"): [(_amount(w), w.task_name, w.behind) for w in found.lines],
         ("WORKER", "STATE", "RUNNING", "THREADS", "QUEUES"): [
             (
                 f"{w.hostname}:{w.pid}",

@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import F
 
 from durable_tasks.client.handle import get_execution
-from durable_tasks.insight import diagnosis, history, listing, near_misses, reading, stored
+from durable_tasks.insight import details, diagnosis, history, listing, near_misses, reading, stored
 from durable_tasks.management.cli.options import Options, add_command, add_tags, count, read_tags
 from durable_tasks.management.cli.terminal import Terminal, in_words, when
 from durable_tasks.models import Execution
@@ -108,7 +108,7 @@ def _facts(execution: Execution, limit: int) -> dict[str, Any]:
     return _summary(execution) | {
         "diagnosis": state and state.sentence,
         "problem": (state and state.problem) or None,
-        "arguments": stored.arguments(execution.arguments),
+        "arguments": details.arguments(execution),
         "progress": {name: preview(text) for name, text in progress.read(execution.id).items()},
         "result": execution.result and preview(execution.result),
         "error": _error(stored.error(execution.error)) if execution.error else None,
