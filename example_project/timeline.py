@@ -1,21 +1,33 @@
-"""An execution's history in plain words, for the site's pages and the demo."""
+"""An execution's history in plain words, from the public fields of the engine's models.
 
-import json
+Those say which calls were made. The admin has their times, results and winners.
+"""
+
 from dataclasses import dataclass
-from datetime import datetime
 from uuid import UUID
 
+from durable_tasks import Status
 from durable_tasks.models import Execution, Step
-from durable_tasks.states import Kind, Outcome
-from durable_tasks.values.codec import preview
+
+WORDS = {
+    "step": "Ran a step",
+    "now": "Read the clock",
+    "subscribe": "Started listening",
+    "listen": "Started listening",
+    "event": "Received an event",
+    "timer": "Set a timer",
+    "race": "Raced its branches",
+    "wait": "Waited",
+    "wait_for_some": "Waited for enough answers",
+    "map": "Fanned out to children",
+}
 
 
 @dataclass(frozen=True)
 class Entry:
-    offset: str
     key: str
-    status: str
     summary: str
+    is_open: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,61 +41,18 @@ def timeline_of(execution_id: UUID | None) -> Timeline | None:
     execution = Execution.objects.filter(pk=execution_id).first() if execution_id else None
     if execution is None:
         return None
-    steps = sorted(execution.steps.order_by("pk"), key=_moment)
-    maps = {step.key for step in steps if step.kind == Kind.MAP}
-    entries = [
-        Entry(
-            _offset(execution.created_at, _moment(step)),
-            step.key,
-            step.status,
-            _summary(step, maps),
-        )
-        for step in steps
-    ]
-    return Timeline(execution, entries)
+    steps = list(Step.objects.filter(execution=execution).only("key", "kind").order_by("pk"))
+    maps = {step.key for step in steps if step.kind == "map"}
+    calls = [step for step in steps if step.kind != "event"]
+    # Events come in at any time, but the body stands at its last call.
+    waits_at = calls[-1] if calls and execution.status == Status.WAITING else None
 
+    def entry(step: Step) -> Entry:
+        if step == waits_at:
+            race = "Race open: waiting for its first event, or the timeout"
+            return Entry(step.key, race if step.kind == "race" else "Waiting", is_open=True)
+        if step.kind == "event" and step.key in maps:
+            return Entry(step.key, "Every child has ended")
+        return Entry(step.key, WORDS.get(step.kind, step.kind))
 
-def _moment(step: Step) -> datetime:
-    return step.finished_at or step.created_at
-
-
-def _offset(start: datetime, moment: datetime) -> str:
-    seconds = (moment - start).total_seconds()
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
-            return f"+{seconds / size:.1f}{unit}"
-    return f"+{seconds:.2f}s"
-
-
-def _summary(step: Step, maps: set[str]) -> str:
-    value = preview(step.result, max_length=100) if step.result else "None"
-    match step.kind, step.status:
-        case Kind.SUBSCRIBE | Kind.LISTEN, _:
-            return "Started listening"
-        case Kind.MAP, Outcome.SUCCEEDED:
-            return "Fanned out to children"
-        case Kind.EVENT, _ if step.key in maps:
-            return "Every child has ended"
-        case Kind.NOW, _:
-            return "Read the clock"
-        case Kind.TIMER, _:
-            return "Timer set"
-        case Kind.WAIT | Kind.WAIT_FOR_SOME, Outcome.OPEN:
-            return "Waiting"
-        case Kind.WAIT | Kind.WAIT_FOR_SOME, Outcome.SUCCEEDED:
-            return "Wait over"
-        case _, Outcome.CANCELLED:
-            return "Cancelled here"
-        case Kind.EVENT, _:
-            return f"Received {value}"
-        case Kind.STEP, Outcome.SUCCEEDED:
-            return "Step done" if value == "None" else f"Step returned {value}"
-        case Kind.STEP, Outcome.OPEN:
-            return f"Step will be retried after attempt {step.attempts}"
-        case Kind.RACE, Outcome.OPEN:
-            return "Race open: waiting for its first event, or the timeout"
-        case Kind.RACE, Outcome.SUCCEEDED:
-            return f"Race won by {json.loads(step.result or '[]')[0]['branch']}"
-        case Kind.RACE, Outcome.TIMED_OUT:
-            return "Race won by the timeout"
-    return f"{step.get_kind_display()}: {step.get_status_display().lower()}"
+    return Timeline(execution, [entry(step) for step in steps])

@@ -18,10 +18,12 @@ def test_timeline_tells_the_story_in_order(durable):
     durable.drain()
 
     entries = timeline_of(handle.id).entries
-    keys = ["question", "answer", "forward-question", "answer"]
-    assert [entry.key for entry in entries[-4:]] == keys
-    assert "Where to?" in entries[-4].summary
-    assert entries[-3].summary == "Race won by question"
+    assert [(entry.key, entry.summary, entry.is_open) for entry in entries[-4:]] == [
+        ("answer", "Raced its branches", False),
+        ("question", "Received an event", False),
+        ("forward-question", "Ran a step", False),
+        ("answer", "Race open: waiting for its first event, or the timeout", True),
+    ]
 
 
 def test_page_outlives_its_execution(admin_client):

@@ -10,8 +10,8 @@ from durable_tasks.states import ENDED
 from example_project.expenses.forms import ASK
 from example_project.expenses.models import BankTransfer, Card, Expense
 from example_project.expenses.roles import MANAGERS, Role
-from example_project.timeline import timeline_of
 from scripts.demo.stage import LEASE_SECONDS, Stage
+from scripts.demo.timeline import timeline_of
 
 
 def play(stage: Stage) -> None:
@@ -96,15 +96,14 @@ def finish(stage: Stage, expense: Expense, *, winners: list[str], status: str) -
     handle = get_execution(expense.execution_id)
     stage.wait_for("the end of the workflow", lambda: handle.status() in ENDED)
     timeline = timeline_of(handle.id)
-    assert timeline
     stage.say()
-    for entry in timeline.entries:
-        stage.say(f"{entry.offset:>7}  {entry.key:<20} {entry.summary}")
+    for line in timeline:
+        stage.say(f"{line.seconds:>+7.2f}s  {line.key:<20} {line.summary}")
     stage.say()
 
     expense.refresh_from_db()
     stage.check("execution", handle.status(), Status.SUCCEEDED)
-    races = [entry.summary for entry in timeline.entries if entry.key == "answer"]
+    races = [line.summary for line in timeline if line.key == "answer"]
     stage.check("winners", [race.removeprefix("Race won by ") for race in races], winners)
     stage.check("expense", expense.status, status)
     stage.check("subscriptions left", Subscription.objects.count(), 0)
