@@ -1,6 +1,7 @@
 """Confirming an action, carrying it out and logging it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -25,14 +26,17 @@ def view(screen: Screen, action: Action) -> HttpResponse:
     """The executions are named by `id`, or by `all` and the list's filter in the query string."""
     screen.require(Execution, action.permission)
     request = screen.request
-    chosen, has_more = _chosen(screen)
+    chosen, has_more = _chosen(screen, action)
     fitting = [execution for execution in chosen if execution.status in action.statuses]
     back = f"{screen.url('execution_changelist')}?{request.GET.urlencode()}"
     if "id" in request.GET and len(chosen) == 1:
         back = screen.url("execution_change", chosen[0].id)
     if not fitting:
+        meant_some = chosen or ("all" in request.POST and ExecutionFilter(request.GET).is_valid())
         why = (
-            f"“{action.label}” applies to none of these." if chosen else "No execution is selected."
+            f"“{action.label}” applies to none of these."
+            if meant_some
+            else "No execution is selected."
         )
         messages.warning(request, f"{why} Nothing was changed.")
         return HttpResponseRedirect(back)
@@ -60,14 +64,16 @@ def view(screen: Screen, action: Action) -> HttpResponse:
     )
 
 
-def _chosen(screen: Screen) -> tuple[list[Execution], bool]:
+def _chosen(screen: Screen, action: Action) -> tuple[list[Execution], bool]:
     """The executions, and whether more may have been meant."""
     request = screen.request
     if "all" in request.POST:
         form = ExecutionFilter(request.GET)
         if not form.is_valid():
             return [], False
-        page = listing.find(form.query(), before=form.cleaned_data["before"], limit=MAX_AT_ONCE)
+        # Or those that it has been through would fill every further batch.
+        query = replace(form.query(), statuses=action.statuses)
+        page = listing.find(query, before=form.cleaned_data["before"], limit=MAX_AT_ONCE)
         return page.rows, page.next is not None
     ids = []
     # Joined by spaces on the confirmation, since Django limits the number of fields.

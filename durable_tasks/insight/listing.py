@@ -6,7 +6,7 @@ go on.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
@@ -44,6 +44,8 @@ class Query:
     tags: Mapping[str, str | int] = field(default_factory=dict)
     # The `digest` of a group of failures.
     error: str = ""
+    # Any of these, besides `status`.
+    statuses: Collection[str] = ()
 
 
 def find(query: Query, *, before: UUID | None = None, limit: int = 50) -> Page[Execution]:
@@ -79,7 +81,8 @@ def first_id_at(moment: datetime) -> UUID:
 
 
 def _indexed_status(query: Query) -> str:
-    status = query.status or (Status.FAILED if query.error else "")
+    only_failed = query.error or set(query.statuses) == {Status.FAILED}
+    status = query.status or (Status.FAILED if only_failed else "")
     return status if status in (Status.FAILED, Status.CANCELLED) else ""
 
 
@@ -96,13 +99,15 @@ def _in_range(query: Query) -> QuerySet[Execution]:
 
 
 def _needs_window(query: Query) -> bool:
-    by_status = query.status and not _indexed_status(query)
+    by_status = (query.status or query.statuses) and not _indexed_status(query)
     return any((by_status, query.task, query.queue, query.search, query.tags, query.error))
 
 
 def _matching(rows: QuerySet[Execution], query: Query) -> QuerySet[Execution]:
     exact = {"status": query.status, "task_name": query.task, "queue": query.queue}
     rows = rows.filter(**{name: clean_text(value) for name, value in exact.items() if value})
+    if query.statuses:
+        rows = rows.filter(status__in=query.statuses)
     if query.tags:
         rows = rows.filter(_tagged(query.tags))
     if readings := _readings(query.search):

@@ -177,6 +177,16 @@ def test_all_that_match_means_those_that_were_confirmed(admin_client, confirm, m
     assert [h.status() == "cancelled" for h in handles] == [False, True, True, False, False]
 
 
+def test_repeating_an_action_on_all_that_match_gets_to_the_rest(admin_client, confirm, monkeypatch):
+    monkeypatch.setattr(acting, "MAX_AT_ONCE", 2)
+    handles = paying.start_many([()] * 3)
+
+    for _ in range(2):
+        confirm(admin_client.post(f"{LIST_URL}cancel/", {"all": "on"}))
+
+    assert [handle.status() for handle in handles] == ["cancelled"] * 3
+
+
 @pytest.mark.parametrize("data", [{}, {"id": "nonsense"}, {"all": "on"}])
 def test_nothing_selected_changes_nothing(admin_client, data):
     handle = paying.start()
