@@ -88,10 +88,12 @@ def deliver(deliveries: Sequence[Delivery], looked_back: Collection[tuple[int, U
             "UPDATE durable_tasks_subscription SET state = 'live' WHERE id = ANY(%s::bigint[])",
             [db.array(caught_up)],
         )
-    counts = _store(deliveries, receivers)
+    served, filled = _store(deliveries, receivers)
+    # Filling a mailbox ends its look-back too, and a wait behind a look-back has set no timer.
+    unblocked = dict.fromkeys([*caught_up, *filled], _ENOUGH)
 
     arrivals: Counter[UUID] = Counter()
-    for id_, worth in (dict.fromkeys(counts, 1) | dict.fromkeys(caught_up, _ENOUGH)).items():
+    for id_, worth in (dict.fromkeys(served, 1) | unblocked).items():
         if receiver := receivers.get(id_):
             execution = executions[receiver.execution_id]
             waits_here = execution.waiting_on in {receiver.key, receiver.race_step_key} - {None}
@@ -106,8 +108,13 @@ def _read_receivers(ids: Collection[int]) -> dict[int, _Receiver]:
     return {row[0]: _Receiver(*row) for row in db.query(_RECEIVERS, [db.array(ids)])}
 
 
-def _store(deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]) -> Counter[int]:
-    """Write the events, and remove the subscriptions that wanted only one."""
+def _store(
+    deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]
+) -> tuple[Collection[int], Collection[int]]:
+    """Write the events, and remove the subscriptions that wanted only one.
+
+    Returns the subscriptions that received any, and the mailboxes that became full.
+    """
     counts: Counter[int] = Counter()
     rows: list[dict[str, Any]] = []
     full_at: dict[int, int | None] = {}
@@ -147,4 +154,4 @@ def _store(deliveries: Sequence[Delivery], receivers: dict[int, _Receiver]) -> C
         db.query(
             "DELETE FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])", [db.array(done)]
         )
-    return counts
+    return counts, full_at

@@ -247,3 +247,20 @@ def test_a_mailbox_that_fills_up_still_yields_everything_in_order(
     durable.advance("1h")
 
     assert handle.result() == ("abcdefghijkl" if since else "efghijkl")
+
+
+@task
+def needs_both(ctx):
+    replies = ctx.listen("replies", Replied.where().since("1d"))
+    return list(ctx.wait_for_all("both", reply=replies, later=ctx.timer("later", "1m")))
+
+
+def test_a_look_back_that_ends_by_filling_its_mailbox_wakes_a_wait_for_many(durable, monkeypatch):
+    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 3)
+    monkeypatch.setattr(look_backs, "PAGE", 3)
+    say("abcdefg")
+    durable.drain()
+    handle = needs_both.start()
+    durable.advance("1m")
+
+    assert handle.result() == ["reply", "later"]
