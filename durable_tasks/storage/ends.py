@@ -86,7 +86,7 @@ def announced(events: Sequence[Outgoing]) -> list[Delivery]:
     )
     in_maps = [(id_, map_id) for id_, map_id in in_maps if map_id]
     sequences |= {map_id: sequences[id_] for id_, map_id in in_maps}
-    _let_in({map_id for _, map_id in in_maps})
+    let_in({map_id for _, map_id in in_maps})
     rows = db.query(
         f"{WATCHER} WHERE target = ANY(%s::uuid[]) AND state <> 'looking_back'",
         [db.array(sequences)],
@@ -104,13 +104,14 @@ def look_up(watchers: Sequence[Watcher]) -> None:
         "WHERE id = ANY(%s::uuid[]) AND NOT watched",
         [db.array(targets)],
     )
-    _let_in({watcher.target for watcher in watchers if watcher.is_map})
+    let_in({watcher.target for watcher in watchers if watcher.is_map})
     deliveries.deliver(
         _deliveries(watchers, {}), [(w.subscription_id, w.execution_id) for w in watchers]
     )
 
 
-def _let_in(map_ids: Collection[UUID]) -> None:
+def let_in(map_ids: Collection[UUID]) -> None:
+    """Release as many of these maps' held children as their limits have room for."""
     if map_ids and db.query(_LET_IN, [db.array(map_ids)]):
         hints.after_commit(hints.Hint.READY)
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from durable_tasks.exceptions import RetryRefused
 from durable_tasks.states import Kind, Outcome, Status
-from durable_tasks.storage import db, hints, locks, mailboxes, subscriptions
+from durable_tasks.storage import db, ends, hints, locks, mailboxes, subscriptions
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address, step_at
 from durable_tasks.storage.wait_changes import stored_arrivals
@@ -187,6 +187,8 @@ def _retry_children(owner: dict[str, Any], failure: _Failure, force: bool) -> No
     # Out of id order, but safe: no worker's batch holds a failed execution.
     for child_id in child_ids:
         apply(child_id, force=force, with_parent=True)
+    # Not left to the look-back, which a cancel of the parent would take away.
+    ends.let_in([target])
 
 
 def _failed_children(

@@ -124,6 +124,20 @@ def test_retried_items_keep_to_the_map_s_limit(durable):
     assert notes() == ["repaired", "bad 1", "bad 2"]
 
 
+def test_retried_items_that_are_detached_run_even_if_the_parent_is_cancelled_at_once(durable):
+    @task
+    def detaches(ctx):
+        return ctx.using(detached=True).map("all", job, ["bad 1", "bad 2"], concurrency=1)
+
+    handle = detaches.start()
+    durable.drain()
+    repair_and_retry(handle)
+    handle.cancel(force=True)
+    durable.drain()
+
+    assert notes() == ["repaired", "bad 1", "bad 2"]
+
+
 def test_a_retry_takes_the_result_of_a_child_that_was_retried_first(durable):
     handle = batch.start(["bad"])
     durable.drain()
