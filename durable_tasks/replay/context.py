@@ -166,11 +166,14 @@ class Context(Caller):
         journal = self._journal
         journal.check("ctx.continue_as_new()")
         arguments = self._task._encode(args, kwargs)
+        # No key of the user's is empty.
+        address = Address("", 1)
         if journal.cancelled:
+            if address in journal.claim.history:
+                journal.recall(address, Kind.CONTINUE)
             # An empty history would forget that it was cancelled.
             raise Cancelled(journal.claim.cancel_reason)
-        # No key of the user's is empty.
-        journal.record(writes.Save(journal.claim, Address("", 1), Kind.CONTINUE))
+        journal.record(writes.Save(journal.claim, address, Kind.CONTINUE))
         journal.release(writes.Continue(journal.claim, arguments))
 
     def _record(self, key: str, kind: Kind, **details: Any) -> tuple[Address, Record]:

@@ -169,3 +169,21 @@ def test_a_cancelled_body_cannot_escape_into_a_continuation(durable):
     durable.drain()
 
     assert (handle.status(), notes()) == (Status.CANCELLED, ["begin"])
+
+
+def test_a_cancel_that_meets_the_continuation_is_replayed_like_any_other(durable):
+    @task
+    def loop(ctx):
+        with ctx.shield():
+            ctx.sleep("pause", "1h")
+        try:
+            ctx.continue_as_new()
+        except Cancelled:
+            ctx.step("undo", note, "undo")
+
+    handle = loop.start()
+    durable.drain()
+    handle.cancel()
+    durable.advance("1h", replay_each_step=True)
+
+    assert (handle.status(), notes()) == (Status.CANCELLED, ["undo"])
