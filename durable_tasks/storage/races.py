@@ -56,6 +56,9 @@ def _as_stored(open_wait: OpenWait) -> Register | None:
     record = claim.history[address]
     if claim.cancellation == Cancellation.REQUESTED:
         return None
+    if record.kind == Kind.WAIT and not record.fingerprint:
+        # Reopened by `retry()` and not suspended in since, so only the body knows its deadline.
+        return None
     branches = [
         Branch(branch["name"], Kind(branch["kind"]), Address(*branch["source"]))
         for branch in detail.get("branches", ())

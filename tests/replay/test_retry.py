@@ -1,6 +1,7 @@
 """`handle.retry()`: what it clears, what it keeps and when it refuses."""
 
 from contextlib import suppress
+from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
@@ -17,6 +18,7 @@ from durable_tasks import (
     emit,
     task,
 )
+from tests.storage.by_hand import run_ready
 from tests.support.notes import note, notes
 
 TWICE = Retry(attempts=2, delay=0)
@@ -127,6 +129,34 @@ def test_the_wait_that_ended_it_reopens_with_a_fresh_timeout(durable, wait):
     durable.drain()
 
     assert handle.result() == 7
+
+
+@pytest.mark.parametrize("claimed_first", [True, False], ids=["claim", "look-back"])
+@pytest.mark.parametrize(
+    ("timeout", "status"),
+    [
+        (lambda ctx: "1h", Status.SUCCEEDED),
+        (lambda ctx: ctx.created_at + timedelta(hours=1), Status.FAILED),
+    ],
+    ids=["duration", "datetime"],
+)
+def test_a_retry_takes_a_late_event_unless_the_timeout_is_a_fixed_time(
+    durable, timeout, status, claimed_first
+):
+    @task
+    def waiter(ctx):
+        ctx.wait_for_event("confirmed", Confirmed, timeout=timeout(ctx))
+
+    handle = waiter.start()
+    durable.advance("2h")
+    emit(Confirmed())
+    durable.drain()
+    handle.retry()
+    if claimed_first:
+        run_ready()
+    durable.drain()
+
+    assert handle.status() == status
 
 
 def test_an_event_that_came_while_it_was_failed_is_there_after_a_retry(durable):
