@@ -13,9 +13,9 @@ from django.db.models.expressions import RawSQL
 from durable_tasks.storage import db
 
 # The table's oid keeps two installations in different schemas of one database apart.
-_DISPATCH, _GATES, _DECLARATIONS = (
+_DISPATCH, _GATES, _DECLARATIONS, _LOG = (
     f"{1146442306 + number}, 'durable_tasks_emittedevent'::regclass::oid::int"
-    for number in range(3)
+    for number in range(4)
 )
 
 
@@ -68,6 +68,15 @@ def lock_dispatch() -> None:
 def lock_gates() -> None:
     """For counting and changing who is inside a limit or a rate. Its holder waits for nothing."""
     db.query(f"SELECT pg_advisory_xact_lock({_GATES})")
+
+
+def lock_log() -> None:
+    """For removing dispatched events. A look-back only tries for it, so dispatch never waits."""
+    db.query(f"SELECT pg_advisory_xact_lock({_LOG})")
+
+
+def try_lock_log() -> bool:
+    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({_LOG})")[0][0])
 
 
 def lock_declarations() -> None:

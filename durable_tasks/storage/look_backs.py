@@ -58,7 +58,7 @@ FROM {db.given("id bigint, read_until bigint")} WHERE {db.by_key("sub.id", "give
 
 
 def look_back() -> int | None:
-    """Advance some look-backs. Returns how many, or None if another worker is dispatching."""
+    """Advance some look-backs. Returns how many, or None if others hold the locks for it."""
     with db.transaction():
         if not locks.try_lock_dispatch():
             return None
@@ -69,6 +69,9 @@ def look_back() -> int | None:
         if not locks.try_lock_dispatch():
             return None
         rows = db.query(_FILTERS)
+        # An event that was pruned between matching and copying would arrive empty.
+        if rows and not locks.try_lock_log():
+            return len(watchers) or None
         _read_logs([Listener(*row) for row in rows])
     return len(watchers) + len(rows)
 

@@ -43,7 +43,8 @@ OFFSET %s::int - 1 LIMIT 1
 """
 
 # Kept: what someone waits for; a parent of live children; a start that a rate still counts;
-# and the children of a parent that may yet replay or retry them.
+# the children of a parent that may yet replay or retry them; and an item of a map that holds
+# others back, since the announcement of its end finds the map through its row.
 # The age is spelt so that no plan can read the whole index of ended executions for it.
 _UNNEEDED = f"""
 SELECT id FROM durable_tasks_execution old
@@ -53,6 +54,10 @@ WHERE id = ANY(%(ids)s::uuid[]) AND coalesce(finished_at, 'infinity') < {_ago("a
     AND NOT EXISTS (
         SELECT FROM durable_tasks_execution
         WHERE parent_id = old.id AND finished_at IS NULL OFFSET 0
+    )
+    AND NOT EXISTS (
+        SELECT FROM durable_tasks_execution
+        WHERE map_id = old.map_id AND held AND status IN {db.LIVE} OFFSET 0
     )
     AND NOT EXISTS (
         SELECT FROM durable_tasks_execution parent
@@ -137,7 +142,9 @@ _UNRECEIVED = """
 FROM durable_tasks_emittedevent event
 WHERE id = ANY(%(ids)s::bigint[]) AND state <> 'pending'
     AND NOT EXISTS (SELECT FROM durable_tasks_step WHERE event_id = event.id OFFSET 0)
-    AND (dispatched_at >= (%(wanted)s::jsonb ->> name)::timestamptz) IS NOT TRUE
+    AND (
+        dispatched_at >= least((%(wanted)s::jsonb ->> name)::timestamptz, %(began)s::timestamptz)
+    ) IS NOT TRUE
 """
 
 
@@ -212,6 +219,11 @@ def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:
     """One pass over the events older than `age`, removing those that no kept execution received."""
     after, wanted = 0, None
     params = {"age": age.total_seconds(), "batch": BATCH}
+    with db.transaction():
+        # What is wanted is read once, so it says nothing of events that are dispatched later.
+        if not dry_run:
+            locks.lock_dispatch()
+        ((began,),) = db.query(f"SELECT {NOW}")
     while True:
         with db.transaction():
             rows = db.query(_OLD_EVENTS, params | {"id": after})
@@ -220,6 +232,8 @@ def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:
                 return
             after = rows[-1][0]
             wanted = wanted or db.pack(dict(db.query(_STILL_WANTED)))
+            if not dry_run:
+                locks.lock_log()
             sql = f"SELECT 1 {_UNRECEIVED}" if dry_run else f"DELETE {_UNRECEIVED} RETURNING 1"
-            removed = len(db.query(sql, {"ids": db.array(old), "wanted": wanted}))
+            removed = len(db.query(sql, {"ids": db.array(old), "wanted": wanted, "began": began}))
         yield Batch(len(old), removed)

@@ -1,6 +1,7 @@
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 
@@ -18,9 +19,9 @@ from durable_tasks import (
 )
 from durable_tasks.client import registry
 from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, Step, Subscription
-from durable_tasks.storage import db, retention
+from durable_tasks.storage import db, look_backs, mailboxes, retention
 from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids, now
-from tests.storage.by_hand import meetings, pass_time, run_ready
+from tests.storage.by_hand import dispatch_all, meetings, pass_time, run_ready
 from tests.support.notes import notes
 
 pytestmark = pytest.mark.django_db
@@ -202,6 +203,23 @@ def test_the_parent_of_a_live_child_stays(durable):
     assert prune() == (0, 0)
 
 
+def test_an_item_whose_end_has_yet_to_let_in_the_next_stays(durable):
+    @task
+    def parent(ctx):
+        ctx.map("all", job.using(detached=True), [0, 0], concurrency=1)
+
+    handle = parent.start()
+    run_ready()
+    handle.cancel(force=True)
+    dispatch_all()
+    run_ready()
+    pass_time("2d")
+    prune()
+    durable.drain()
+
+    assert not executions(finished_at=None)
+
+
 def test_an_execution_that_another_has_begun_to_wait_for_stays(durable):
     @task
     def watcher(ctx, id_):
@@ -258,6 +276,55 @@ def test_an_event_that_a_look_back_is_about_to_read_stays(durable):
     assert prune() == (0, 0)
     durable.drain()
     assert handle.result() == 1
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("first", ["look-back", "pruner"])
+def test_a_look_back_that_meets_the_pruner_gets_the_event_or_the_next(durable, connect, first):
+    @task
+    def late(ctx, parcel):
+        return ctx.subscribe("sent", ParcelSent.where(parcel=parcel).since("3d")).wait().parcel
+
+    for parcel, meet in enumerate(meetings(connect)):
+        emit_many([ParcelLost(parcel=parcel), ParcelSent(parcel=parcel)])
+        durable.advance("2d")
+        under_way = retention.prune_events(DAY)
+        with patch.object(retention, "BATCH", 1):
+            next(under_way)
+        handle = late.start(parcel)
+        run_ready()
+        both = [look_backs.look_back, partial(list, under_way)]
+        meet(*(both if first == "look-back" else reversed(both)))
+        emit(ParcelSent(parcel=parcel))
+        durable.drain()
+
+        assert handle.status() == Status.SUCCEEDED
+        durable.advance("2d")
+        prune()
+
+
+def test_a_mailbox_that_fills_during_a_pass_loses_nothing(durable, monkeypatch):
+    monkeypatch.setattr(retention, "BATCH", 1)
+    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 2)
+
+    @task
+    def collect(ctx):
+        mailbox = ctx.listen("sent", ParcelSent)
+        return [mailbox.wait().parcel for _ in range(4)]
+
+    handle = collect.start()
+    emit(ParcelLost(parcel=0))
+    durable.drain()
+    emit_many([ParcelSent(parcel=parcel) for parcel in range(4)])
+    pass_time("2d")
+    under_way = retention.prune_events(DAY)
+    next(under_way)
+    dispatch_all()
+    list(under_way)
+    durable.drain()
+
+    assert handle.status() == Status.SUCCEEDED
+    assert handle.result() == [0, 1, 2, 3]
 
 
 def test_an_event_that_the_retry_of_a_timed_out_wait_would_get_stays(durable):
