@@ -1,8 +1,10 @@
 """Tasks by name, and finding the modules that define them."""
 
+import inspect
 from collections.abc import Sequence
 from datetime import timedelta
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +28,8 @@ class _Origin(NamedTuple):
     line: int
     # A reload gives a module a new spec.
     module_spec: object
+    # The module whose import made the task: another one, if a factory or a decorator did.
+    importer: ModuleSpec | None
 
 
 _tasks: "dict[str, Task[..., Any]]" = {}
@@ -36,12 +40,16 @@ discovered: list[ModuleType] = []
 
 
 def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
-    origin = _Origin(f"{task.func.__module__}.{task.func.__qualname__}", line, module_spec)
+    path = f"{task.func.__module__}.{task.func.__qualname__}"
+    origin = _Origin(path, line, module_spec, _importer())
     known = _origins.get(task.name)
     if known and _tasks[task.name].func is not task.func and not _redefines(known, origin):
+        cause = " They come from one factory, or a decorator without functools.wraps."
+        one_place = (known.path, known.line) == (path, line)
         raise UsageError(
             f"Two functions are both the task {task.name!r}: {known.path} (line {known.line}) and "
-            f"{origin.path} (line {origin.line}). Give one of them another name=."
+            f"{origin.path} (line {origin.line}).{cause if one_place else ''} "
+            "Give one of them another name=."
         )
     _tasks[task.name], _origins[task.name] = task, origin
 
@@ -49,7 +57,22 @@ def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
 def _redefines(old: _Origin, new: _Origin) -> bool:
     """A reload, the shell or a test that runs again defines the same task anew."""
     reloaded = new.module_spec is None or new.module_spec is not old.module_spec
-    return old.path == new.path and (reloaded or (old.line == new.line and apps.ready))
+    ran_again = old.line == new.line and apps.ready and not _both_stay(old.importer, new.importer)
+    return old.path == new.path and (reloaded or ran_again)
+
+
+def _both_stay(old: ModuleSpec | None, new: ModuleSpec | None) -> bool:
+    """What imports made stays in use, until its module is reloaded."""
+    return old is not None and new is not None and (old is new or old.name != new.name)
+
+
+def _importer() -> ModuleSpec | None:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") == "__main__":
+        return None
+    return frame.f_globals.get("__spec__")
 
 
 def get(name: str) -> "Task[..., Any]":

@@ -1,6 +1,8 @@
 """What `@task` accepts, and what it makes."""
 
 import functools
+import importlib
+import sys
 
 import pytest
 
@@ -59,6 +61,32 @@ def test_a_function_pasted_twice_in_one_module_is_an_error():
         @task
         def pasted(ctx):
             pass
+
+
+def make_charge(provider):
+    @task
+    def charge(ctx):
+        return provider
+
+    return charge
+
+
+def test_a_factory_called_twice_by_a_late_import_is_an_error(durable, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = tmp_path / "late_charges.py"
+    source.write_text(f"from {__name__} import make_charge\ncard = make_charge('card')\n")
+    module = importlib.import_module("late_charges")
+    try:
+        importlib.reload(module)
+        source.write_text(source.read_text() + "bank = make_charge('bank')\n")
+        with pytest.raises(UsageError, match=r"Two functions.*factory"):
+            importlib.reload(module)
+    finally:
+        del sys.modules["late_charges"]
+
+    handle = module.card.start()
+    durable.drain()
+    assert handle.result() == "card"
 
 
 async def coroutine(ctx):
