@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar
 
+from django.utils.datastructures import MultiValueDict
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -89,6 +90,11 @@ def build_event(name: str, data: Mapping[str, Any]) -> Event:
     if not isinstance(data, Mapping):
         raise InvalidEvent(
             f"The data for {name!r} is a {type(data).__name__}. Pass a dict of its fields."
+        )
+    if isinstance(data, MultiValueDict):  # `dict()` would turn each of its values into a list.
+        raise InvalidEvent(
+            f"The data for {name!r} is a {type(data).__name__}, which holds a list for each "
+            "field. Pass its .dict(), as in request.POST.dict()."
         )
     try:
         return cls.model_validate(dict(data))

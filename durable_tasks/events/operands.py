@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, Literal, get_args, get_origin
 
 from django.conf import settings
+from django.utils.functional import Promise
 from pydantic import (
     NaiveDatetime,
     PydanticUserError,
@@ -112,6 +113,8 @@ def _coerce(target: Target, value: object, widened: bool) -> object:
     try:
         return (wide if widened else exact).validate_python(value)
     except ValidationError as error:
+        if isinstance(value, Promise) and hasattr(value, "casefold"):  # Lazy text.
+            return _coerce(target, str(value), widened)
         # Pydantic takes "1" for an int, but not for `Literal[1, 2]`.
         with suppress(ValidationError):
             return exact.validate_python(wide.validate_python(value))

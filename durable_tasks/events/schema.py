@@ -33,9 +33,10 @@ def alternatives(annotation: Any, aliases: tuple[Any, ...] = ()) -> list[Any]:
     if isinstance(annotation, TypeVar):
         return alternatives(annotation.__bound__ or Any, aliases)
     if type(origin or annotation).__name__ == "TypeAliasType":
-        if annotation in aliases:  # It refers to itself.
+        alias = origin or annotation
+        if alias in aliases:  # It refers to itself.
             return [Any]
-        return alternatives(annotation.__value__, (*aliases, annotation))
+        return alternatives(_fill(alias.__value__, alias.__type_params__, args), (*aliases, alias))
     if annotation in (object, pydantic.JsonValue) or isinstance(annotation, str | ForwardRef):
         return [Any]
     if isinstance(origin, type) and args:
@@ -43,6 +44,23 @@ def alternatives(annotation: Any, aliases: tuple[Any, ...] = ()) -> list[Any]:
     if isinstance(annotation, type):
         return [_PLAIN.get(annotation, annotation)]
     return [NoneType if annotation is None else annotation]
+
+
+def _fill(hint: Any, parameters: Sequence[Any], args: Sequence[Any]) -> Any:
+    """The hint with a generic's arguments in place of its type variables."""
+    plain = all(isinstance(parameter, TypeVar) for parameter in parameters)
+    if not args or len(args) != len(parameters) or not plain:
+        return hint
+    given = dict(zip(parameters, args, strict=True))
+    if isinstance(hint, TypeVar):
+        return given.get(hint, hint)
+    if get_origin(hint) in (Union, UnionType):  # Its `__parameters__` miss those of a model.
+        return union([_fill(member, parameters, args) for member in get_args(hint)])
+    if get_origin(hint):
+        free = getattr(hint, "__parameters__", ())
+    else:
+        free = getattr(hint, "__pydantic_generic_metadata__", {}).get("parameters", ())
+    return hint[tuple(given.get(variable, variable) for variable in free)] if free else hint
 
 
 def union(kinds: Sequence[Any]) -> Any:
@@ -57,11 +75,13 @@ def is_a(kind: Any, bases: type | tuple[type, ...]) -> bool:
 def declared_fields(kind: Any) -> Mapping[str, list[Any]] | None:
     """The fields of a model, dataclass or TypedDict. None for any other type."""
     cls = get_origin(kind) or kind
-    return _declared_fields(cls) if isinstance(cls, type) else None
+    if not isinstance(cls, type):
+        return None
+    return _declared_fields(cls, get_args(kind) if hasattr(cls, "__parameters__") else ())
 
 
 @lru_cache(maxsize=4096)
-def _declared_fields(cls: type) -> Mapping[str, list[Any]] | None:
+def _declared_fields(cls: type, args: tuple[Any, ...]) -> Mapping[str, list[Any]] | None:
     if issubclass(cls, BaseModel):
         cls.model_rebuild()  # Resolves annotations that named a class defined later.
         return {
@@ -69,12 +89,12 @@ def _declared_fields(cls: type) -> Mapping[str, list[Any]] | None:
             for name, field in cls.model_fields.items()
         }
     if dataclasses.is_dataclass(cls):
-        hints = _hints(cls)
+        hints = _filled_hints(cls, args)
         return {f.name: _with_default(hints[f.name], f.default) for f in dataclasses.fields(cls)}
     if hasattr(cls, "__required_keys__"):
         return {
             name: alternatives(hint) + ([] if name in cls.__required_keys__ else [NoneType])
-            for name, hint in _hints(cls).items()
+            for name, hint in _filled_hints(cls, args).items()
         }
     return None
 
@@ -82,6 +102,11 @@ def _declared_fields(cls: type) -> Mapping[str, list[Any]] | None:
 def _with_default(annotation: Any, default: object) -> list[Any]:
     # Defaults are not validated, so `note: str = None` does hold nulls.
     return alternatives(annotation) + ([NoneType] if default is None else [])
+
+
+def _filled_hints(cls: type, args: tuple[Any, ...]) -> dict[str, Any]:
+    parameters = getattr(cls, "__parameters__", ())
+    return {name: _fill(hint, parameters, args) for name, hint in _hints(cls).items()}
 
 
 def _hints(cls: type) -> dict[str, Any]:

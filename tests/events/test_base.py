@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 import pytest
+from django.http import QueryDict
 from pydantic import Field, SecretStr, ValidationError, create_model
 
 from durable_tasks.events.base import (
@@ -160,3 +161,11 @@ def test_a_nested_event_survives_a_move_when_its_name_is_pinned():
 
     assert decode(stored) == {"event": After(id=1)}
     del EVENT_CLASSES["tests.moving"]
+
+
+def test_a_form_s_data_is_refused_with_the_way_to_pass_it():
+    form = QueryDict("meta=7")
+
+    with pytest.raises(InvalidEvent, match=r"QueryDict.*\.dict\(\)"):
+        build_event(event_name(OrderPaid), form)
+    assert build_event(event_name(OrderPaid), form.dict()).meta == "7"

@@ -1,11 +1,15 @@
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from itertools import count
+from typing import Generic, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import SecretStr
+from django.utils.translation import gettext_lazy
+from pydantic import BaseModel, SecretStr
+from typing_extensions import TypeAliasType, TypedDict
 
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import MAX_SHAPE_BYTES, as_filter
@@ -38,6 +42,8 @@ NAIVE = datetime(2026, 1, 1, 12)
         ({"day__gte": "2026-01-02"}, {"day": date(2026, 1, 2)}, {"day": date(2026, 1, 1)}),
         ({"took__gt": 60}, {"took": timedelta(days=1)}, {"took": timedelta(seconds=60)}),
         ({"note": None}, {}, {"note": "null"}),
+        ({"note": gettext_lazy("gift")}, {"note": "gift"}, {}),
+        ({"note__startswith": gettext_lazy("gi")}, {"note": "gift"}, {"note": "g"}),
         ({"note__ne": "a"}, {}, {"note": "a"}),
         ({"note__ne": None}, {"note": ""}, {}),
         ({"note__in": ["a", None]}, {}, {"note": "b"}),
@@ -195,3 +201,40 @@ def test_a_shape_stays_short_and_the_fields_left_out_still_count():
     assert 0 < len(wide.shape) <= MAX_SHAPE_BYTES
     assert delivered(wide, OrderPaid(meta=meta))
     assert not delivered(wide, OrderPaid(meta={**meta, max(meta): -1}))
+
+
+T = TypeVar("T")
+Maybe = TypeAliasType("Maybe", T | None, type_params=(T,))
+
+
+class Box(BaseModel, Generic[T]):
+    item: T
+
+
+@dataclass
+class Change(Generic[T]):
+    new: T
+    old: T | None = None
+    box: Box[T] | None = None
+
+
+class Envelope(TypedDict, Generic[T]):
+    body: T
+
+
+class Repriced(Event):
+    price: Change[Decimal]
+    wrapped: Envelope[Change[int]]
+    shop: Maybe[int]
+
+
+@pytest.mark.parametrize(
+    "field", ["price__new", "price__old", "price__box__item", "wrapped__body__new", "shop"]
+)
+def test_a_value_is_converted_to_the_parameter_of_a_generic_type(field):
+    price = {"new": "7.0", "old": 7, "box": {"item": Decimal(7)}}
+    event = Repriced(price=price, wrapped={"body": {"new": 7}}, shop=7)
+
+    assert delivered(Repriced.where(**{field: "7"}), event)
+    with pytest.raises(InvalidFilter, match="cannot be 'seven'"):
+        Repriced.where(**{field: "seven"})
