@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from types import UnionType
+from typing import TYPE_CHECKING, Any, get_args
 
 if TYPE_CHECKING:
     from durable_tasks.replay.outcomes import Finished
@@ -93,6 +94,9 @@ class RecordedOutcome(DurableTaskError):
     _record_id: int | None = None
 
 
+_Causes = type[BaseException] | tuple[type[BaseException], ...] | UnionType
+
+
 class StepFailed(RecordedOutcome):
     """A step is out of attempts."""
 
@@ -108,9 +112,14 @@ class StepFailed(RecordedOutcome):
     def __str__(self) -> str:
         return f"step {self.key!r} failed with {self.error_type}: {self.message}"
 
-    def caused_by(self, exception_type: type[BaseException]) -> bool:
-        """Whether the step's last attempt raised this class or a subclass of it."""
-        return f"{exception_type.__module__}.{exception_type.__qualname__}" in self._lineage
+    def caused_by(self, exception_type: _Causes) -> bool:
+        """Whether the step's last attempt raised this, in the sense of `isinstance`."""
+        given: object = exception_type
+        if isinstance(given, tuple | UnionType):
+            return any(map(self.caused_by, given if isinstance(given, tuple) else get_args(given)))
+        if not isinstance(given, type):
+            raise UsageError(f"caused_by() got {given!r}. Pass an exception class, or a tuple.")
+        return f"{given.__module__}.{given.__qualname__}" in self._lineage
 
 
 class WaitTimeout(RecordedOutcome):

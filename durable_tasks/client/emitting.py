@@ -48,6 +48,8 @@ def emit_many(events: Iterable[Event]) -> None:
     scope.refuse_in_body("emit_many()", _FIX)
     if isinstance(events, Event):
         raise InvalidEvent(f"emit_many() takes a list of events. For {show(events)}, use emit().")
+    if not isinstance(events, Iterable):
+        raise InvalidEvent(f"emit_many() takes a list of events, not {show(events)}.")
     outbox.insert([prepare(event) for event in events])
 
 

@@ -169,6 +169,10 @@ class Task(Generic[P, R_co]):
                 f"{call} cannot take a dedupe_key or a debounce: all but one would be duplicates. "
                 "Start them one by one, each with its own key."
             )
+        if not isinstance(arguments, Iterable):
+            raise InvalidArguments(
+                f"{call} takes a list of argument tuples, not {show(arguments)}."
+            )
         executions = []
         for args in arguments:
             if not isinstance(args, tuple | list):

@@ -3,13 +3,20 @@ from typing import Self
 from django.db import models
 from django.db.models import Q
 
+from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models.base import ContainmentIndex, EngineModel, EngineQuerySet
+from durable_tasks.parsing import show
 from durable_tasks.states import ENDED, LIVE, Cancellation, Status
 
 
 class ExecutionQuerySet(EngineQuerySet["Execution"]):
     def tagged(self, **tags: str | int) -> Self:
         """The executions that were started with all of these tags."""
+        for name, value in tags.items():
+            if not isinstance(value, str | int):
+                raise InvalidValue(
+                    f"{name}={show(value)} is neither text nor an int. Wrap it in str()."
+                )
         return self.filter(tags__contains=tags) if tags else self.all()
 
 

@@ -85,3 +85,8 @@ def test_emit_many_stores_nothing_unless_all_are_events(db, events):
         emit_many(events)
 
     assert not EmittedEvent.objects.exists()
+
+
+def test_emit_many_needs_a_list(db):
+    with pytest.raises(UsageError, match="list of events, not None"):
+        emit_many(None)

@@ -157,6 +157,8 @@ def test_executions_are_found_by_all_of_the_given_tags(db):
 
     assert tagged(order=42) == {first.id}
     assert tagged(shop="north") == {first.id, second.id}
+    with pytest.raises(ValueError, match=r"order=UUID.*str\(\)"):
+        tagged(order=first.id)
     assert tagged(order=42, shop="south") == set()
 
 
@@ -167,6 +169,11 @@ def test_start_many_is_one_statement_and_keeps_the_order(durable, django_assert_
 
     assert [handle.result() for handle in handles] == ["Hello, Ada", "Hello, Bob", "Hello, Cy"]
     assert all(handle.created for handle in handles)
+
+
+def test_start_many_needs_a_list(db):
+    with pytest.raises(TypeError, match="list of argument tuples, not 5"):
+        greet.start_many(5)
 
 
 def test_start_many_of_nothing_starts_nothing(db):

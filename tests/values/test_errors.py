@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from durable_tasks import UsageError
 from durable_tasks.exceptions import StepFailed
 from durable_tasks.values.errors import MAX_MESSAGE, MAX_TRACEBACK, ErrorInfo, clean_text
 
@@ -25,6 +26,11 @@ def test_the_lineage_answers_caused_by():
     failure = StepFailed("key", info.type, info.message, info.lineage)
     assert failure.caused_by(LookupError)
     assert not failure.caused_by(ValueError)
+    assert failure.caused_by((ValueError, LookupError))
+    assert failure.caused_by(ValueError | LookupError)
+    assert not failure.caused_by((ValueError, OSError))
+    with pytest.raises(UsageError, match=r"'KeyError'.*exception class"):
+        failure.caused_by("KeyError")
 
 
 def test_nul_and_surrogates_are_spelt_out():
