@@ -22,6 +22,18 @@ class _Pending:
     write: Write
     answered: "threading.Lock | None" = None
     answer: Answer = Signal.FENCED
+    # The lock of the thread that this one's is to wake.
+    wakes: "threading.Lock | None" = None
+
+
+def _wake(batch: list[_Pending]) -> None:
+    """Each thread wakes the next. All at once, they would spend their time fighting for the GIL."""
+    first = None
+    for pending in reversed(batch):
+        if pending.answered:
+            pending.wakes, first = first, pending.answered
+    if first:
+        first.release()
 
 
 class Writer(Service):
@@ -39,6 +51,8 @@ class Writer(Service):
         self._inbox.append(pending)
         self.poke()
         answered.acquire()
+        if pending.wakes:
+            pending.wakes.release()
         return pending.answer
 
     def post(self, write: Write) -> None:
@@ -65,6 +79,7 @@ class Writer(Service):
         else:
             for pending, answer in zip(batch, answers, strict=True):
                 self._answer(pending, answer)
+            _wake(batch)
         self._batches.popleft()
         return 0
 
@@ -74,8 +89,6 @@ class Writer(Service):
             self._on_answer(pending.write, answer)
         except Exception:
             logger.exception("Could not report the outcome of a write.")
-        if pending.answered:
-            pending.answered.release()
 
     def _isolate(self, batch: list[_Pending], error: Exception) -> None:
         """Halve the batch until the bad write stands alone, then fail only its execution."""
@@ -95,5 +108,4 @@ class Writer(Service):
                 raise
             self._on_answer(failure, Signal.FENCED)
         # Its answer stays FENCED, which ends the run.
-        if pending.answered:
-            pending.answered.release()
+        _wake(batch)
