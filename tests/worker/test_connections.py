@@ -6,32 +6,32 @@ from django.db import DatabaseError, connections
 
 from durable_tasks.storage import db
 from durable_tasks.worker.connections import interrupt
-from tests.support.waiting import until
+from tests.support.waiting import until, until_blocked
 
-SLEEPER = "SELECT FROM pg_stat_activity WHERE pid = %s AND query = %s AND wait_event = 'PgSleep'"
-FIRST, SECOND = "SELECT pg_sleep(600)", "SELECT pg_sleep(601)"
+SLEEPING = "SELECT FROM pg_stat_activity WHERE pid = %s AND wait_event = 'PgSleep'"
 
 
 def test_a_statement_sent_during_the_interruption_does_not_run_on(connect, monkeypatch):
     def one_after_the_other():
-        for statement in (FIRST, SECOND):
-            with suppress(DatabaseError):
-                db.query(statement)
+        with suppress(DatabaseError):
+            db.query("SELECT pg_advisory_xact_lock(1)")
+            db.query("SELECT pg_sleep(600)")
 
-    def cancel_too_early(**options):
+    def fall_between_the_statements(**options):
         monkeypatch.undo()
-        wrapper.connection.cancel_safe(**options)
-        until(lambda: db.query(SLEEPER, [pid, SECOND]))
+        db.query("SELECT pg_advisory_unlock(1)")
+        until(lambda: db.query(SLEEPING, [pid]))
 
     step = connect()
     ((pid,),) = step.call(db.query, "SELECT pg_backend_pid()")
     wrapper = step.call(lambda: connections["default"])
+    db.query("SELECT pg_advisory_lock(1)")
     step.submit(one_after_the_other)
-    until(lambda: db.query(SLEEPER, [pid, FIRST]))
-    monkeypatch.setattr(wrapper.connection, "cancel_safe", cancel_too_early)
+    until_blocked()
+    monkeypatch.setattr(wrapper.connection, "cancel_safe", fall_between_the_statements)
 
     try:
         interrupt(wrapper)
-        until(lambda: not db.query(SLEEPER, [pid, SECOND]), timeout=20)
+        until(lambda: not db.query(SLEEPING, [pid]))
     finally:
         db.query("SELECT pg_terminate_backend(%s)", [pid])
