@@ -65,7 +65,7 @@ DIRECT = {
         procrastinate(1_000, workers=4, concurrency=8),
     ],
     "steps": [
-        tuned(1_000, concurrency=256),
+        tuned(1_200),
         defaults(600),
         absurd(160, clients=2, batch_size=10),
         dbos(120, threads=2),
