@@ -54,9 +54,9 @@ def interrupt(wrapper: BaseDatabaseWrapper) -> None:
     # A pooler passes a cancel on only while its client is connected. The second is for a
     # statement that was sent in between: a busy server does not notice a closed socket.
     for how in (socket.SHUT_WR, socket.SHUT_RDWR):
+        # Even if it looks idle: libpq sends a statement before it notes that it is busy.
         with suppress(psycopg.Error):
-            if raw.pgconn.transaction_status == TransactionStatus.ACTIVE:
-                raw.cancel_safe(timeout=2)
+            raw.cancel_safe(timeout=2)
         cut(wrapper, how)
 
 
