@@ -18,10 +18,13 @@ class Listener(Service):
 
     def tick(self) -> float:
         wrapper = db.connection()
+        is_new = wrapper.connection is None
         # Repeating it is how a connection that died without a word is noticed.
-        if wrapper.connection is None or time.monotonic() > self._renew_at:
+        if is_new or time.monotonic() > self._renew_at:
             hints.listen()
             self._renew_at = time.monotonic() + self.patience
+        if is_new:
+            # A sender that it did not hear may be keeping quiet still.
             for missed in Hint:
                 self._receive(missed, hints.QUIET_IN_A_STREAM)
         for notification in wrapper.connection.notifies(timeout=_SLICE):
