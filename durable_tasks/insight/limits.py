@@ -3,25 +3,17 @@
 from dataclasses import dataclass
 
 from durable_tasks.insight.reading import by_index
-from durable_tasks.storage import db
+from durable_tasks.storage import db, gates
 
 MAX_GROUPS = 25
 COUNT_LIMIT = 1_000
 
-_FROM = "FROM durable_tasks_execution"
-
 _GROUPS = f"""
-WITH RECURSIVE groups AS (
-    (SELECT parked_behind, task_name {_FROM} WHERE parked_behind IS NOT NULL ORDER BY 1 LIMIT 1)
-    UNION ALL
-    SELECT next.* FROM groups, LATERAL (
-        SELECT parked_behind, task_name {_FROM} WHERE parked_behind > groups.parked_behind
-        ORDER BY 1 LIMIT 1
-    ) next
-)
+{gates.WITH_PARKED_GROUPS}
 SELECT parked_behind, task_name, (
     SELECT count(*) FROM (
-        SELECT {_FROM} WHERE parked_behind = groups.parked_behind LIMIT {COUNT_LIMIT}
+        SELECT FROM durable_tasks_execution
+        WHERE parked_behind = groups.parked_behind LIMIT {COUNT_LIMIT}
     ) counted
 ) FROM groups LIMIT {MAX_GROUPS}
 """

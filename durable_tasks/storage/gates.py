@@ -144,7 +144,8 @@ RETURNING wake_at - {NOW}
 
 ANY_PARKED = db.least("parked_behind", "execution", "true") + " IS NOT NULL"
 
-_PARKED_GROUPS = f"""
+# A skip scan, for a statement that goes on to select from `groups`.
+WITH_PARKED_GROUPS = f"""
 WITH RECURSIVE groups AS (
     (SELECT parked_behind, task_name {_FROM} WHERE parked_behind IS NOT NULL ORDER BY 1 LIMIT 1)
     UNION ALL
@@ -153,7 +154,6 @@ WITH RECURSIVE groups AS (
         ORDER BY 1 LIMIT 1
     ) next
 )
-SELECT * FROM groups
 """
 
 
@@ -242,7 +242,7 @@ def sweep(task_names: Collection[str], gates: Mapping[str, Gate]) -> bool:
     """Use the room that no release announced: after a crash, a forced cancel or a deploy."""
     with db.transaction():
         groups = set()
-        for name, task_name in db.query(_PARKED_GROUPS):
+        for name, task_name in db.query(f"{WITH_PARKED_GROUPS} SELECT * FROM groups"):
             if task_name in task_names:
                 gate = gates.get(task_name)
                 if gate and gate.rate and name.startswith("rate "):
