@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC
 from functools import lru_cache
 from typing import Any
@@ -237,13 +237,14 @@ def _transaction() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def user_transaction() -> Iterator[None]:
+def user_transaction() -> AbstractContextManager[object]:
     """A transaction that runs the user's code, and so keeps the user's settings."""
-    with django_transaction.atomic(using=conf.get().database):
+    # Not a generator: `contextmanager` writes to what is raised, which a frozen class refuses.
+    with ExitStack() as stack:
+        stack.enter_context(django_transaction.atomic(using=conf.get().database))
         if named := label():
             query(set_all(named, "LOCAL"))
-        yield
+        return stack.pop_all()
 
 
 def roll_back() -> None:
