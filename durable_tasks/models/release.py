@@ -9,6 +9,7 @@ class Release(EngineModel):
     digest = models.TextField(primary_key=True)
     # Of each task's code, by its name.
     fingerprints = models.JSONField()
+    # When it was first seen.
     ranked_at = models.DateTimeField()
     seen_at = models.DateTimeField()
 
@@ -23,6 +24,11 @@ class TaskCode(EngineModel):
     fingerprint = models.TextField()
     # While its waiting races are being replayed: the subscription id that this has got down to.
     refresh_below = models.BigIntegerField(null=True)
+    # Then the same among the executions that have a timer. No time means from the top.
+    refresh_timer_at = models.DateTimeField(null=True)
+    refresh_timer_id = models.UUIDField(null=True)
+    # The ids of the executions that were locked when their turn came.
+    refresh_skipped = models.JSONField(null=True)
 
     def __str__(self) -> str:
         return self.task_name

@@ -2,6 +2,7 @@
 
 Releases rank by when they were first seen, and for each task the newest release that knows it
 decides. So an older worker neither removes what a newer one added nor brings back what it removed.
+A rollback changes no rank: the newer release stops counting, until a worker of it comes back.
 """
 
 import json
@@ -12,6 +13,7 @@ from uuid import UUID
 
 from durable_tasks.storage import db, locks, refreshes, schedules
 from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.refreshes import LIVE_RELEASES
 
 # How often a worker declares again.
 INTERVAL = timedelta(seconds=30)
@@ -48,20 +50,30 @@ VALUES (%(digest)s::text, %(names)s::jsonb, {NOW}, {NOW})
 ON CONFLICT (digest) DO UPDATE SET seen_at = {NOW}
 """
 
-# A worker that starts when no newer one is alive is a rollback, and need not wait to be sure.
-_NEWER = f"""
-SELECT fingerprints::text FROM durable_tasks_release newer
-WHERE ranked_at > (SELECT ranked_at FROM durable_tasks_release WHERE digest = %(digest)s::text)
-    AND (
-        (NOT %(starting)s::bool AND seen_at > {NOW} - interval '{_ROLLED_BACK_AFTER}')
-        OR EXISTS (
-            SELECT FROM durable_tasks_worker
-            WHERE release = newer.digest AND heartbeat_at + lease > {NOW}
-        )
-    )
+# So that a release knows later whether it ran beside another.
+_SEE_LIVE = f"UPDATE durable_tasks_release SET seen_at = {NOW} WHERE digest IN ({LIVE_RELEASES})"
+
+# Its workers may be restarting, or be silent only because the database was down.
+_MAY_COME_BACK = f"""
+newer.seen_at > {NOW} - interval '{_ROLLED_BACK_AFTER}'
+OR EXISTS (SELECT FROM durable_tasks_worker WHERE release = newer.digest)
 """
 
-_RANK_NEWEST = f"UPDATE durable_tasks_release SET ranked_at = {NOW} WHERE digest = %(digest)s::text"
+# Without this, the newer release had replaced mine, so a start of mine is a rollback.
+_RAN_SIDE_BY_SIDE = f"""
+mine.seen_at >= greatest(newer.ranked_at, newer.seen_at - interval '{_ROLLED_BACK_AFTER}')
+"""
+
+_NEWER = f"""
+SELECT newer.fingerprints::text FROM durable_tasks_release mine
+JOIN durable_tasks_release newer ON newer.ranked_at > mine.ranked_at
+WHERE mine.digest = %(digest)s::text AND (
+    newer.digest IN ({LIVE_RELEASES}) OR (
+        NOT %(at_once)s::bool AND ({_MAY_COME_BACK})
+        AND (NOT %(starting)s::bool OR {_RAN_SIDE_BY_SIDE})
+    )
+)
+"""
 
 _ABANDONED = f"""
 NOT EXISTS (
@@ -83,21 +95,20 @@ FROM {db.given(f"{_TRIGGER}, deadline float8")}
 """
 
 
-def declare(worker_id: UUID, code: Declarations, *, starting: bool) -> None:
+def declare(worker_id: UUID, code: Declarations, *, starting: bool, at_once: bool = False) -> None:
+    """With `at_once`, no newer release is given time to come back: the test kit cannot wait."""
     with db.transaction():
         locks.lock_declarations()
-        me = {"digest": code.digest, "worker": worker_id, "starting": starting}
+        me = {"digest": code.digest, "worker": worker_id, "starting": starting, "at_once": at_once}
+        newer = [json.loads(names) for (names,) in db.query(_NEWER, me)]
         db.query(_SEE, me | {"names": db.pack(code.fingerprints)})
         db.query(
             "UPDATE durable_tasks_worker SET release = %(digest)s::text "
             "WHERE id = %(worker)s::uuid AND release IS NULL",
             me,
         )
-        newer = [json.loads(names) for (names,) in db.query(_NEWER, me)]
-        mine = set(code.task_names).difference(*newer)
-        if starting and len(mine) == len(code.task_names):
-            db.query(_RANK_NEWEST, me)
-        _replace(code, mine, worker_id)
+        db.query(_SEE_LIVE)
+        _replace(code, set(code.task_names).difference(*newer), worker_id)
         db.query(f"DELETE FROM durable_tasks_release WHERE seen_at < {NOW} - interval '30 days'")
 
 

@@ -56,7 +56,7 @@ class Durable:
         worker_id = workers.register(served, 1)
         tally = Tally(self.limits)
         try:
-            declarations.declare(worker_id, code, starting=True)
+            declarations.declare(worker_id, code, starting=True, at_once=True)
             while refreshes.refresh(code.task_names):
                 pass
             while True:

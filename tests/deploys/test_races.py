@@ -2,11 +2,12 @@
 
 from io import StringIO
 
+import pytest
 from django.core.management import call_command
 
 from durable_tasks import emit
 from durable_tasks.client import registry, scheduling
-from durable_tasks.models import Subscription
+from durable_tasks.models import Execution, Subscription
 from durable_tasks.storage import declarations, refreshes, workers
 
 
@@ -152,6 +153,94 @@ def test_races_are_left_alone_while_a_worker_with_older_code_is_alive(durable, d
     workers.deregister(older)
     durable.drain()
     assert subscribed() == ["race::disputed", "race::paid"]
+
+
+def test_races_are_refreshed_again_after_an_old_worker_has_come_back(durable, deploy, settings):
+    settings.DURABLE_TASKS = {"LEASE": "1h"}
+    old_source, new_source = racing("paid=Paid"), racing("paid=Paid, disputed=Disputed")
+    deploy(old_source)
+    durable.drain()
+    deploy(new_source)
+    newer = workers.register(registry.scope(), 1)
+    declarations.declare(newer, scheduling.declarations(), starting=True)
+    durable.drain()
+
+    deploy(old_source).order.start()
+    durable.drain()
+    assert subscribed() == ["race::paid"]
+
+    deploy(new_source)
+    durable.drain()
+    assert subscribed() == ["race::disputed", "race::paid"]
+
+
+TIMERS = "soon=ctx.timer('soon', '1h'), late=ctx.timer('late', '2h')"
+
+
+@pytest.mark.parametrize("call", ["wait_for_any", "wait_for_all", "wait_for_some"])
+def test_a_race_of_timers_alone_gains_an_event(durable, deploy, call):
+    branches = f"2, {TIMERS}" if call == "wait_for_some" else TIMERS
+    deploy(racing(branches, call)).order.start()
+    durable.drain()
+    deploy(racing(f"{branches}, paid=Paid", call))
+    durable.drain()
+    assert subscribed() == ["race::paid"]
+
+
+def test_a_wait_for_all_that_has_only_timers_left_gains_an_event(durable, deploy):
+    shop = deploy(racing(f"{TIMERS}, paid=Paid", "wait_for_all"))
+    shop.order.start()
+    durable.drain()
+    emit(shop.Paid())
+    durable.drain()
+    deploy(racing(f"{TIMERS}, paid=Paid, disputed=Disputed", "wait_for_all"))
+    durable.drain()
+    assert subscribed() == ["race::disputed"]
+
+
+def test_races_with_timers_are_replayed_once_and_sleeps_not_at_all(durable, deploy, monkeypatch):
+    monkeypatch.setattr(refreshes, "BATCH", 2)
+    source = """
+        from datetime import UTC, datetime
+        RUNS, END = [], datetime(2200, 1, 1, tzinfo=UTC)
+
+        @task
+        def order(ctx, kind):
+            RUNS.append(kind)
+            if kind == "sleep":
+                ctx.wait_for_any("settled", at_once=ctx.timer("at once", 0))
+                ctx.sleep("pause", END - datetime(2100, 1, 1, tzinfo=UTC))
+            events = {"paid": Paid} if kind == "mixed" else {}
+            ctx.wait_for_any("race", end=ctx.timer("end", END), **events)
+    """
+    kinds = ["timers", "sleep", "mixed"] * 4
+    deploy(source).order.start_many([(kind,) for kind in kinds])
+    durable.drain()
+    shop = deploy(source + "\n        # changed")
+    durable.drain()
+    assert sorted(shop.RUNS) == ["mixed"] * 4 + ["timers"] * 4
+
+
+@pytest.mark.parametrize("branches", ["refunded=Refunded", TIMERS])
+def test_a_refresh_passes_a_locked_execution_and_comes_back(durable, deploy, connect, branches):
+    def gained():
+        rows = Subscription.objects.filter(key="race::paid")
+        return set(rows.values_list("execution_id", flat=True))
+
+    first, locked, last = deploy(racing(branches)).order.start_many([()] * 3)
+    durable.drain()
+    deploy(racing(f"{branches}, paid=Paid"))
+    holder, worker = connect(), connect()
+    holder.begin()
+    try:
+        holder.call(Execution.objects.select_for_update().get, id=locked.id)
+        worker.call(durable.drain)
+        assert gained() == {first.id, last.id}
+    finally:
+        holder.roll_back()
+
+    durable.drain()
+    assert gained() == {first.id, locked.id, last.id}
 
 
 def test_a_rollback_brings_the_old_branches_back(durable, deploy):

@@ -109,6 +109,20 @@ def test_in_a_rolling_deploy_the_newer_workers_schedules_hold(durable):
     assert sorted(Schedule.objects.values_list("name", flat=True)) == ["gained", "new"]
 
 
+def test_an_old_worker_that_restarts_between_two_new_ones_loses_no_tick(hour):
+    define("@yearly")
+    old = Deployed()
+    define("@hourly")
+    new = Deployed()
+    old.stop()
+    new.stop()
+    pass_time("1m")
+
+    Deployed(like=old)
+
+    assert Schedule.objects.get().next_tick == hour + HOUR
+
+
 def test_the_schedule_of_a_deleted_task_stops_with_its_last_worker(durable, hour):
     define("@hourly")
     Deployed().stop()

@@ -135,7 +135,7 @@ def test_an_older_worker_does_not_bring_back_a_removed_trigger(durable):
 
 
 @pytest.mark.parametrize("restarts", [True, False])
-def test_a_rollback_takes_effect_at_a_start_or_after_two_minutes(durable, restarts):
+def test_a_deploy_that_is_given_up_is_rolled_back_after_two_minutes(durable, restarts):
     define(on=ParcelSent)
     old = Deployed()
     define()
@@ -143,13 +143,83 @@ def test_a_rollback_takes_effect_at_a_start_or_after_two_minutes(durable, restar
     old.declare_again()
     assert started_by(ParcelSent(parcel=1)) == []
 
-    if restarts:
-        Deployed(like=old)
-    else:
-        pass_time("121s")
-        old.declare_again()
+    pass_time("121s")
+    Deployed(like=old) if restarts else old.declare_again()
 
     assert started_by(ParcelSent(parcel=2)) == ["react"]
+
+
+@pytest.mark.parametrize("overlapped", [True, False])
+def test_a_rollback_of_a_finished_deploy_takes_effect_at_a_start(durable, overlapped):
+    define(on=ParcelSent)
+    old = Deployed()
+    if not overlapped:
+        old.stop()
+    define()
+    new = Deployed()
+    if overlapped:
+        old.stop()
+        pass_time("121s")
+        new.declare_again()
+    new.stop()
+
+    Deployed(like=old).declare_again()
+
+    assert started_by(ParcelSent(parcel=1)) == ["react"]
+
+
+def test_an_old_worker_that_restarts_while_the_new_one_does_is_no_rollback(durable):
+    define()
+    old = Deployed()
+    define(on=ParcelSent)
+    new = Deployed()
+    old.stop()
+    new.declare_again()
+    new.stop()
+
+    old = Deployed(like=old)
+    assert started_by(ParcelSent(parcel=1)) == ["react"]
+    Deployed(like=new)
+    old.declare_again()
+    assert started_by(ParcelSent(parcel=2)) == ["react"]
+
+
+def test_a_release_that_was_rolled_back_decides_again_with_its_first_worker(durable):
+    define()
+    old = Deployed()
+    old.stop()
+    define(on=ParcelSent)
+    new = Deployed()
+    new.stop()
+    old = Deployed(like=old)
+    assert started_by(ParcelSent(parcel=1)) == []
+
+    Deployed(like=new)
+    old.declare_again()
+    Deployed(like=old)
+
+    assert started_by(ParcelSent(parcel=2)) == ["react"]
+
+
+def test_an_old_worker_that_is_first_back_from_an_outage_is_no_rollback(durable):
+    define()
+    old = Deployed()
+    define(on=ParcelSent)
+    Deployed()
+    pass_time("10m")
+
+    old.declare_again()
+
+    assert started_by(ParcelSent(parcel=1)) == ["react"]
+
+
+def test_the_kit_sees_its_own_code_at_once(durable):
+    for parcel, on in enumerate([ParcelSent, None, ParcelSent, None, ParcelSent]):
+        define(on=on)
+        emit(ParcelSent(parcel=parcel))
+        durable.drain()
+
+    assert [event.parcel for event in received()] == [0, 2, 4]
 
 
 def test_the_trigger_of_a_task_that_no_worker_knows_goes_after_an_hour(durable):
