@@ -1,6 +1,6 @@
 """How a task is started: the options of `@task` and `using`, checked when they are given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -10,10 +10,9 @@ from durable_tasks.storage.clock import Moment
 from durable_tasks.values.durations import to_moment
 from durable_tasks.values.flow import Debounce
 from durable_tasks.values.names import check_name
+from durable_tasks.values.tags import check_tags
 
 DedupeWhile = Literal["kept", "live"]
-
-MAX_TAGS = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,32 +55,13 @@ def _debounce(value: object, name: str) -> Debounce:
     return value
 
 
-def _tags(value: object, name: str) -> dict[str, str | int] | None:
-    if not isinstance(value, Mapping) or len(value) > MAX_TAGS:
-        raise InvalidValue(
-            f"{name}={show(value)} is not a dict of at most {MAX_TAGS} entries. "
-            "Write it like {'order': 42}."
-        )
-    return {
-        check_name(k, "a tag's name"): _tag(v, f"tags[{k!r}]") for k, v in value.items()
-    } or None
-
-
-def _tag(value: object, name: str) -> str | int:
-    if isinstance(value, str):
-        return value and check_name(value, name)
-    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**256:
-        return int(value)
-    raise InvalidValue(f"{name}={show(value)} is neither text nor an int. Wrap it in str().")
-
-
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "queue": check_name,
     "priority": _priority,
     "delay": to_moment,
     "dedupe_key": check_name,
     "dedupe_while": _dedupe_while,
-    "tags": _tags,
+    "tags": check_tags,
     "detached": check_flag,
     "debounce": _debounce,
 }

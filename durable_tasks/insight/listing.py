@@ -20,6 +20,7 @@ from durable_tasks.insight import failures
 from durable_tasks.insight.pages import Page, newest
 from durable_tasks.insight.reading import by_index
 from durable_tasks.models import Execution, Subscription
+from durable_tasks.models.execution import has_tags
 from durable_tasks.states import LIVE, Status
 from durable_tasks.values.errors import clean_text
 
@@ -40,7 +41,6 @@ class Query:
     until: datetime | None = None
     # An id or its start, a tag as `name=value`, or a dedupe key.
     search: str = ""
-    # As typed, so 42 and "42" find each other.
     tags: Mapping[str, str | int] = field(default_factory=dict)
     # The `digest` of a group of failures.
     error: str = ""
@@ -109,7 +109,7 @@ def _matching(rows: QuerySet[Execution], query: Query) -> QuerySet[Execution]:
     if query.statuses:
         rows = rows.filter(status__in=query.statuses)
     if query.tags:
-        rows = rows.filter(_tagged(query.tags))
+        rows = rows.filter(has_tags(query.tags))
     if readings := _readings(query.search):
         rows = rows.filter(reduce(or_, readings))
     if query.error:
@@ -128,26 +128,15 @@ def _readings(search: str) -> list[Q]:
         readings.append(Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f")))))
     name, equals, value = (part.strip() for part in term.partition("="))
     if equals:
-        readings += _tag_readings(name, value)
+        readings.append(has_tags({name: value}))
     return readings
-
-
-def _tagged(tags: Mapping[str, str | int]) -> Q:
-    return Q(*(reduce(or_, _tag_readings(name, str(value))) for name, value in tags.items()))
-
-
-def _tag_readings(name: str, typed: str) -> list[Q]:
-    values: list[str | int] = [clean_text(typed)]
-    if re.fullmatch("-?[0-9]{1,78}", typed):
-        values.append(int(typed))
-    return [Q(tags__contains={clean_text(name): value}) for value in values]
 
 
 def _shortlist(query: Query) -> list[UUID] | None:
     """Ids among which all matches are, if an index can name few enough."""
     options = [
         [_ids(reading) for reading in _readings(query.search)],
-        [_ids(_tagged(query.tags))] if query.tags else [],
+        [_ids(has_tags(query.tags))] if query.tags else [],
         _live_sources(query.status),
     ]
     for sources in filter(None, options):

@@ -1,23 +1,29 @@
+from collections.abc import Mapping
 from typing import Self
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Q
 
-from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models.base import ContainmentIndex, EngineModel, EngineQuerySet
-from durable_tasks.parsing import show
 from durable_tasks.states import ENDED, LIVE, Cancellation, Status
+from durable_tasks.values.errors import clean_text
+from durable_tasks.values.tags import spellings
+
+
+def has_tags(tags: Mapping[str, str | int | UUID]) -> Q:
+    """The condition that an execution has all of these tags, each in any of its spellings."""
+    condition = Q()
+    for name, value in tags.items():
+        options = [Q(tags__contains={clean_text(name): each}) for each in spellings(value, name)]
+        condition &= Q(*options, _connector=Q.OR)
+    return condition
 
 
 class ExecutionQuerySet(EngineQuerySet["Execution"]):
-    def tagged(self, **tags: str | int) -> Self:
-        """The executions that were started with all of these tags."""
-        for name, value in tags.items():
-            if not isinstance(value, str | int):
-                raise InvalidValue(
-                    f"{name}={show(value)} is neither text nor an int. Wrap it in str()."
-                )
-        return self.filter(tags__contains=tags) if tags else self.all()
+    def tagged(self, **tags: str | int | UUID) -> Self:
+        """The executions that were started with all of these tags. 42 and "42" find each other."""
+        return self.filter(has_tags(tags))
 
 
 class Execution(EngineModel):

@@ -157,8 +157,6 @@ def test_executions_are_found_by_all_of_the_given_tags(db):
 
     assert tagged(order=42) == {first.id}
     assert tagged(shop="north") == {first.id, second.id}
-    with pytest.raises(ValueError, match=r"order=UUID.*str\(\)"):
-        tagged(order=first.id)
     assert tagged(order=42, shop="south") == set()
 
 
