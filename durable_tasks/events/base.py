@@ -18,6 +18,9 @@ from durable_tasks.values.names import check_name, suggest
 E = TypeVar("E", bound="Event")
 
 _RESERVED = "durable_tasks."
+_FROM_A_FORM = (
+    "Validate it with a Django form, and pass the fields of form.cleaned_data that are not blank."
+)
 
 
 class Event(BaseModel):
@@ -94,7 +97,7 @@ def build_event(name: str, data: Mapping[str, Any]) -> Event:
     if isinstance(data, MultiValueDict):  # `dict()` would turn each of its values into a list.
         raise InvalidEvent(
             f"The data for {name!r} is a {type(data).__name__}, which holds a list for each "
-            "field. Pass its .dict(), as in request.POST.dict()."
+            f"field. {_FROM_A_FORM}"
         )
     try:
         return cls.model_validate(dict(data))
@@ -107,6 +110,8 @@ def build_event(name: str, data: Mapping[str, Any]) -> Event:
 def _explain(cls: type[Event], error: ErrorDetails) -> str:
     location = error["loc"]
     field = ".".join(map(str, location))
+    if error["type"] == "extra_forbidden" and field == "csrfmiddlewaretoken":
+        return f"{cls.__name__} has no field {field!r}, which a posted form holds. {_FROM_A_FORM}"
     if error["type"] == "extra_forbidden":
         known = field_names_at(cls, location[:-1])
         hint = suggest(str(location[-1]), known) or " Remove it, or declare it."

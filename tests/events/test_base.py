@@ -166,6 +166,6 @@ def test_a_nested_event_survives_a_move_when_its_name_is_pinned():
 def test_a_form_s_data_is_refused_with_the_way_to_pass_it():
     form = QueryDict("meta=7")
 
-    with pytest.raises(InvalidEvent, match=r"QueryDict.*\.dict\(\)"):
+    with pytest.raises(InvalidEvent, match=r"QueryDict.*cleaned_data"):
         build_event(event_name(OrderPaid), form)
     assert build_event(event_name(OrderPaid), form.dict()).meta == "7"
