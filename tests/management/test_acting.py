@@ -7,8 +7,8 @@ import pytest
 from django.core.management import CommandError
 from pydantic import BaseModel, SecretStr
 
-from durable_tasks import Event, PermanentError, Status, get_execution, task
-from durable_tasks.models import EmittedEvent, Execution
+from durable_tasks import Cancelled, Event, PermanentError, Status, get_execution, task
+from durable_tasks.models import EmittedEvent, Execution, Step
 
 
 class Signed(Event, name="cli.signed"):
@@ -207,3 +207,33 @@ def test_prune_counts_the_continuations_of_a_live_loop(cli, durable):
     durable.advance("2d")
 
     assert "Removed 0 executions and 2 earlier continuations." in cli("prune", "--older-than", "1d")
+
+
+def test_cancel_says_that_a_failed_execution_is_not_compensated(cli, durable):
+    @task
+    def order(ctx):
+        try:
+            ctx.step("ship", ship_nothing)
+        except Cancelled:
+            ctx.step("refund", int)
+            raise
+
+    failed = order.start()
+    durable.drain()
+
+    said = cli("cancel", failed.id, order.start().id).splitlines()
+    durable.drain()
+
+    assert ["no compensation runs" in line for line in said] == [True, False]
+    assert failed.status() == Status.CANCELLED
+    assert not Step.objects.filter(key="refund").exists()
+
+
+def ship_nothing():
+    raise PermanentError("out of stock")
+
+
+@pytest.mark.parametrize("command", [("emit", "cli.signed"), ("start", "cli.invoice")])
+def test_json_too_deep_to_parse_is_refused_with_the_limit(cli, command):
+    with pytest.raises(CommandError, match="nested over 100 levels deep"):
+        cli(*command, "[" * 500_000 + "]" * 500_000)

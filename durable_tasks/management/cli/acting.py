@@ -59,15 +59,18 @@ def _emit(terminal: Terminal, options: Options) -> None:
 
 
 def _cancel(terminal: Terminal, options: Options) -> None:
-    """Cancel executions."""
+    """Cancel executions. One that has failed runs none of its compensation."""
 
     def cancel(handle: ExecutionHandle[Any]) -> str:
+        had_failed = handle.status() == Status.FAILED
         accepted = handle.cancel(options["reason"], options["force"])
         status = handle.status()
         if status == Status.SUCCEEDED:
             raise UsageError(
                 f"Execution {handle.id} cannot be cancelled: it has already succeeded."
             )
+        if had_failed and status == Status.CANCELLED:
+            return "is cancelled. It had failed, so no compensation runs"
         if status == Status.CANCELLED:
             return "is cancelled" if accepted else "was already cancelled"
         return "will be cancelled at its next call"

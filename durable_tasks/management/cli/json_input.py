@@ -3,11 +3,12 @@
 import json
 import sys
 from argparse import ArgumentParser
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError
+
+from durable_tasks.values import json_text
 
 
 def add_options(parser: ArgumentParser, what: str) -> None:
@@ -34,7 +35,7 @@ def _parse(data: bytes | str, source: str) -> Any:
     try:
         # From bytes, json tells UTF-8 from UTF-16 and UTF-32 and drops a byte order mark.
         text = data.removeprefix("\ufeff") if isinstance(data, str) else data
-        return json.loads(text, object_pairs_hook=_without_repeats, parse_float=_number)
+        return json_text.parse(text, "the JSON")
     except UnicodeDecodeError as error:
         raise CommandError(
             f"{source} is not UTF-8 or UTF-16 (at byte {error.start}). Save it as UTF-8."
@@ -49,20 +50,5 @@ def _parse(data: bytes | str, source: str) -> Any:
             f'column {error.colno} ({found}). Write it like {{"id": "a"}}, with straight double '
             "quotes and no comments or trailing commas."
         ) from error
-    except (ValueError, ArithmeticError, RecursionError) as error:
+    except ValueError as error:
         raise CommandError(f"{source} cannot be read: {error}") from error
-
-
-def _number(text: str) -> float | Decimal:
-    """A float, unless that would round an amount."""
-    number, exact = float(text), Decimal(text)
-    return number if Decimal(repr(number)) == exact else exact
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise ValueError(f"it has the key {key!r} twice. Remove one.")
-        found[key] = value
-    return found
