@@ -70,6 +70,7 @@ FROM durable_tasks_subscription WHERE id < %s::bigint ORDER BY id DESC LIMIT %s:
 
 _RACES = ", ".join(f"'{kind.value}'" for kind in Kind if is_race(kind))
 
+# The index has no id, and asked for both orders at once the planner may sort all of it.
 _NEXT_TIMERS = f"""
 SELECT wake_at, id, task_name = ANY(%(tasks)s::text[]) AND status = 'waiting' AND NOT EXISTS (
     SELECT FROM durable_tasks_subscription
@@ -80,9 +81,12 @@ SELECT wake_at, id, task_name = ANY(%(tasks)s::text[]) AND status = 'waiting' AN
         AND kind IN ({_RACES}) OFFSET 0
 )
 FROM (
-    SELECT wake_at, id, task_name, status, continuation FROM durable_tasks_execution
-    WHERE wake_at <= coalesce(%(at)s::timestamptz, 'infinity')
-        AND (wake_at IS DISTINCT FROM %(at)s::timestamptz OR id < %(id)s::uuid)
+    SELECT * FROM (
+        SELECT wake_at, id, task_name, status, continuation FROM durable_tasks_execution
+        WHERE wake_at <= coalesce(%(at)s::timestamptz, 'infinity')
+            AND (wake_at IS DISTINCT FROM %(at)s::timestamptz OR id < %(id)s::uuid)
+        ORDER BY wake_at DESC FETCH FIRST (%(size)s::int) ROWS WITH TIES
+    ) latest
     ORDER BY wake_at DESC, id DESC LIMIT %(size)s::int
 ) page
 ORDER BY wake_at DESC, id DESC
