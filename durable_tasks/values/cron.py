@@ -1,5 +1,6 @@
 """Cron expressions, and the instants that they stand for."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +28,20 @@ _ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 
+_WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]
+_MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
+# From the day of week back to the second: each field's values, and their names.
+_FIELDS: list[tuple[range, list[str]]] = [
+    (range(7), _WEEKDAYS),
+    (range(1, 13), _MONTHS),
+    (range(1, 32), []),
+    (range(24), []),
+    (range(60), []),
+    (range(60), []),
+]
+_RANGE = re.compile(r"(\d{1,2}|[A-Z]{3})-(\d{1,2}|[A-Z]{3})(?:/([1-9]\d?))?", re.ASCII)
+_UP_TO_SUNDAY = re.compile(r"\b([1-7]|MON|TUE|WED|THU|FRI|SAT)-(?:SUN|0+)\b", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Cron:
@@ -52,16 +67,44 @@ def resolve(cron: "Cron | str") -> Cron:
             f"timezone={show(zone)} is not a known zone. Use a name like 'Europe/Berlin'."
         ) from None
     expr = " ".join(cron.expr.split())
-    resolved = Cron(_ALIASES.get(expr.lower(), expr), zone, cron.catch_up)
+    rest, space, weekdays = _ALIASES.get(expr.lower(), expr).rpartition(" ")
+    # cronsim takes SUN for 0. Changed here and not at each reading, for older workers to follow.
+    resolved = Cron(rest + space + _UP_TO_SUNDAY.sub(r"\1-7", weekdays), zone, cron.catch_up)
     try:
         next_tick(resolved, datetime(2000, 1, 1, tzinfo=UTC))
     except (CronSimError, StopIteration) as error:
-        raise InvalidValue(
-            f"The cron expression {show(cron.expr)} is not valid: "
+        problem = _backward_range(resolved.expr) or (
             f"{str(error).lower() or 'it never comes true'}. Its five fields are minute, hour, day "
             "of month, month and day of week, like '0 9 * * MON-FRI'."
+        )
+        raise InvalidValue(
+            f"The cron expression {show(cron.expr)} is not valid: {problem}"
         ) from None
     return resolved
+
+
+def _backward_range(expr: str) -> str | None:
+    """How to write a range that goes round the end of its field, if there is one."""
+    fields = expr.upper().split()
+    if len(fields) not in (5, 6):
+        return None
+    for field, (values, names) in zip(reversed(fields), _FIELDS, strict=False):
+        places = {str(value): place for place, value in enumerate(values)}
+        places |= {name: place for place, name in enumerate(names)}
+        for found in filter(None, map(_RANGE.fullmatch, field.split(","))):
+            if names is _WEEKDAYS and found[1] == "7" != found[2]:
+                return f"the range {found[0]} runs backwards. Write it as 0{found[0][1:]}."
+            start, end = (places.get(each.lstrip("0") or "0") for each in found.group(1, 2))
+            if start is None or end is None or start <= end:
+                continue
+            labels = names if found[1] in names else list(map(str, values))
+            parts = labels[start:], labels[: end + 1]
+            if found[3]:
+                fix = [*parts[0], *parts[1]][:: int(found[3])]
+            else:
+                fix = [f"{part[0]}-{part[-1]}" if part[1:] else part[0] for part in parts]
+            return f"the range {found[0]} runs backwards. Write it as {','.join(fix)}."
+    return None
 
 
 def next_tick(cron: Cron, after: datetime) -> datetime:
@@ -71,17 +114,23 @@ def next_tick(cron: Cron, after: datetime) -> datetime:
 def due_ticks(cron: Cron, first: datetime, now: datetime) -> list[datetime]:
     """Of the ticks from `first` until now, those that are to run."""
     # After long downtime, skip ahead rather than walk through every tick that was missed.
-    back = CronSim(cron.expr, now.astimezone(ZoneInfo(str(cron.timezone))), reverse=True)
-    recent = takewhile(lambda tick: tick > first, (tick.astimezone(UTC) for tick in back))
+    recent = takewhile(lambda tick: tick > first, _ticks(cron, now, reverse=True))
     start = next(islice(recent, cron.catch_up + 2, None), first)
     ticks = deque([start], maxlen=max(cron.catch_up, 1))
     ticks.extend(takewhile(lambda tick: tick <= now, _ticks(cron, start)))
     return [tick for tick in ticks if cron.catch_up or now - tick <= _ON_TIME]
 
 
-def _ticks(cron: Cron, after: datetime) -> Iterator[datetime]:
-    """Strictly ascending in UTC, which local times around a clock change are not."""
-    for local in CronSim(cron.expr, after.astimezone(ZoneInfo(str(cron.timezone)))):
-        if (tick := local.astimezone(UTC)) > after:
-            after = tick
-            yield tick
+def _ticks(cron: Cron, start: datetime, *, reverse: bool = False) -> Iterator[datetime]:
+    """Strictly in order in UTC, which local times around a clock change are not."""
+    start = start.astimezone(UTC)
+    # cronsim minds clock changes only with five fields, so it gives the minutes alone.
+    seconds = sorted(CronSim(cron.expr, start).seconds, reverse=reverse)
+    edge = start.replace(second=0, microsecond=0) + timedelta(seconds=1 if reverse else -1)
+    local = edge.astimezone(ZoneInfo(str(cron.timezone)))
+    for minute in CronSim(" ".join(cron.expr.split()[-5:]), local, reverse=reverse):
+        for second in seconds:
+            tick = minute.astimezone(UTC) + timedelta(seconds=second)
+            if tick < start if reverse else tick > start:
+                start = tick
+                yield tick
