@@ -7,6 +7,7 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Any, Self
 
+from durable_tasks.client.signatures import Uncertain
 from durable_tasks.events.filters import EventFilter, as_filter
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.parsing import show
@@ -53,7 +54,7 @@ class Rules:
     def check_fits(self, name: str, signature: inspect.Signature) -> None:
         """A trigger passes the event, a tick passes nothing, and a key gets the arguments."""
         for rule in (self.concurrency, self.rate):
-            if rule and rule.key:
+            if rule and rule.key and not isinstance(signature, Uncertain):
                 _check_key(name, signature, rule)
         for used, args, form in (
             (self.on, (None, None), "(ctx, event)"),

@@ -18,10 +18,11 @@ from typing import (
     TypeVar,
     overload,
 )
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import middleware, registry, scope
+from durable_tasks.client import middleware, registry, scope, signatures
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.options import DedupeWhile, Options
 from durable_tasks.client.rules import Rules
@@ -61,10 +62,9 @@ class Task(Generic[P, R_co]):
         self.name = sys.intern(name)
         self.retry = retry
         self._options = options
-        self._signature = inspect.signature(func)
+        self._signature = _signature_of(func, name, rules)
         self._check_fit = lru_cache(maxsize=32)(partial(_check_fit, self._signature))
         self._rules = rules
-        rules.check_fits(name, self._signature)
         self._gate = rules.gate(name, self._signature)
         self.__doc__ = func.__doc__
 
@@ -85,7 +85,7 @@ class Task(Generic[P, R_co]):
         priority: int | None = None,
         dedupe_key: str | None = None,
         dedupe_while: DedupeWhile | None = None,
-        tags: Mapping[str, str | int] | None = None,
+        tags: Mapping[str, str | int | UUID] | None = None,
         detached: bool | None = None,
         debounce: Debounce | None = None,
     ) -> Self:
@@ -194,6 +194,20 @@ class Task(Generic[P, R_co]):
         return encode_arguments(args, kwargs)
 
 
+def _signature_of(func: Callable[..., Any], name: str, rules: Rules) -> inspect.Signature:
+    signature = signatures.called_with(func)
+    try:
+        rules.check_fits(name, signature)
+    except InvalidArguments:
+        # A key may follow the body, if its decorators add or supply only optional arguments.
+        body = inspect.signature(func)
+        if body == signature or signatures.required(body) != signatures.required(signature):
+            raise
+        rules.check_fits(name, body)
+        return body
+    return signature
+
+
 def _check_fit(signature: inspect.Signature, positional: int, /, *keywords: str) -> None:
     """Whether arguments fit does not depend on their values, and binding them is slow."""
     signature.bind(None, *range(positional), **dict.fromkeys(keywords))
@@ -275,7 +289,7 @@ def _check_body(func: Any) -> None:
             "calls suspend it by themselves, and it returns its result."
         )
     try:
-        inspect.signature(func).bind_partial(None)
+        signatures.called_with(func).bind_partial(None)
     except TypeError:
         raise UsageError(
             f"The task {func.__qualname__} has no parameter for its context. "
