@@ -1,13 +1,19 @@
 """Replaying live executions against the present code, to see what a deploy would break.
 
-Only what the history covers is run: no step, and no code past the last recorded call.
+Only what the history covers is run: no step, and no code past the last recorded call. A new
+step is taken to succeed if the body does not use its result. Any other new call ends the check.
 """
 
+import dis
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
@@ -34,11 +40,13 @@ from durable_tasks.storage.writes import (
     Signal,
     Write,
 )
-from durable_tasks.values.codec import decode, decode_arguments
+from durable_tasks.values.codec import decode, decode_arguments, encode
 from durable_tasks.values.errors import ErrorInfo
 
 PAGE = 100
 _NAMES_SHOWN = 5
+# Each costs another replay.
+_NEW_STEPS_PASSED = 20
 
 # Middleware runs as on any replay, since a body may need its tenant. Tracing asks this.
 under_way = ContextVar("durable_tasks.rehearsing", default=False)
@@ -50,6 +58,8 @@ class Finding(NamedTuple):
     message: str
     # False for a change that the execution goes on through, but that deserves a look.
     breaks: bool = True
+    # True if some of the history lies beyond the point that the check could get to.
+    unchecked: bool = False
 
 
 def rehearse() -> Iterator[tuple[UUID, Finding | None]]:
@@ -77,17 +87,47 @@ def _rehearse(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None
         task._signature.bind(None, *args, **kwargs)
     except (DurableTaskError, TypeError) as error:
         return Finding(claim.task_name, "", f"Its stored arguments do not fit: {error}")
-    host = _Rehearsal(claim, branches)
-    if host.ahead:
-        if claim.cancellation == Cancellation.REQUESTED:
-            claim.cancellation = None
-        token = under_way.set(True)
-        try:
-            with snapshots.savepoint(), suppress(_Over):
-                run(claim, host)
-        finally:
-            under_way.reset(token)
-    return host.finding
+    if claim.cancellation == Cancellation.REQUESTED:
+        claim.cancellation = None
+    cancellation, first = claim.cancellation, None
+    while True:
+        host = _Rehearsal(claim, branches)
+        if host.ahead:
+            token = under_way.set(True)
+            try:
+                with snapshots.savepoint(), suppress(_Over):
+                    run(claim, host)
+            finally:
+                under_way.reset(token)
+        found = host.finding
+        if host.new_step is None:
+            return found if found and (found.breaks or found.unchecked) else first or found
+        first = first or found
+        # Again, as the replay after that step. Ids below zero mark the records that are assumed.
+        claim.cancellation = cancellation
+        claim.history[host.new_step] = _unstored(
+            claim, -len(claim.history), Kind.STEP, Outcome.SUCCEEDED, encode(None)
+        )
+
+
+def _unstored(claim: Claim, id_: int, kind: Kind, status: Outcome, result: str | None) -> Record:
+    return Record(id_, kind, status, result, None, 0, "", claim.claimed_at, None)
+
+
+def _result_is_dropped() -> bool:
+    """Whether the `ctx` call that is under way is a statement of its own in the user's code."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("durable_tasks."):
+        frame = frame.f_back
+    return frame is not None and _drops_value(frame.f_code, frame.f_lasti)
+
+
+@lru_cache(maxsize=256)
+def _drops_value(code: CodeType, offset: int) -> bool:
+    return any(
+        call.offset <= offset < then.offset and then.opname == "POP_TOP"
+        for call, then in pairwise(dis.get_instructions(code))
+    )
 
 
 def _read_stored_value(record: Record) -> None:
@@ -113,7 +153,10 @@ class _Rehearsal(Host):
     def __init__(self, claim: Claim, branches: Mapping[int, list[str]]) -> None:
         self.connections = [connections[alias] for alias in connections]
         self.finding: Finding | None = None
-        self.ahead = {at: r for at, r in claim.history.items() if r.kind != Kind.PATCHED}
+        self.new_step: Address | None = None
+        stored = {at: r for at, r in claim.history.items() if r.id > 0}
+        self.ahead = {at: r for at, r in stored.items() if r.kind != Kind.PATCHED}
+        self._may_pass = len(claim.history) - len(stored) < _NEW_STEPS_PASSED
         # A call that an earlier deploy added has a later id than the wait that follows it.
         still_open = [r.id for r in self.ahead.values() if r.status == Outcome.OPEN]
         self._last = max(still_open or [r.id for r in self.ahead.values()], default=0)
@@ -130,29 +173,33 @@ class _Rehearsal(Host):
                 _read_stored_value(record)
             except DurableTaskError as error:
                 self._end(f"{type(error).__name__}: {error}")
-            self._end()
+            self._end_at_latest_call()
 
     def wants_back(self, claim: Claim) -> bool:
         return False
 
     def about_to_record(self, address: Address, kind: Kind) -> None:
+        if self._over:
+            self._end()
         if address in self._claim.history:
             if not is_race(kind):
-                self._end()
+                self._end_at_latest_call()
             return  # To see its branches in `write`.
         self._key = address.key
-        self._end(
+        message = (
             f"The code makes a new {kind} call here, before {self._next_recorded()}. It would "
-            "happen on the next resume; use ctx.patched() if it must not. Not checked further.",
-            breaks=False,
+            "happen on the next resume; use ctx.patched() if it must not."
         )
+        if kind is Kind.STEP and self._may_pass and _result_is_dropped():
+            self.new_step = address
+            self._end(message, breaks=False)
+        self._end(f"{message} The check cannot see past it.", breaks=False, unchecked=True)
 
     def write(self, write: Write) -> Answer:
         if isinstance(write, Register):
-            self._end(self._changed_branches(write), breaks=False)
+            self._end_at_latest_call(self._changed_branches(write))
         if isinstance(write, Save) and write.kind is Kind.PATCHED:
-            now = self._claim.claimed_at
-            return Record(0, write.kind, write.status, write.result, None, 0, "", now, None)
+            return _unstored(self._claim, 0, write.kind, write.status, write.result)
         return Signal.DONE
 
     def release(self, release: Release) -> None:
@@ -167,8 +214,9 @@ class _Rehearsal(Host):
             self._note(f"The body now ends before {self._next_recorded()}.", breaks=False)
 
     def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
-        self._key = address.key
-        self._end(f"The {record.kind} gets other arguments than it was recorded with.")
+        if record.id > 0:
+            self._key = address.key
+            self._end(f"The {record.kind} gets other arguments than it was recorded with.")
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._end()
@@ -180,6 +228,20 @@ class _Rehearsal(Host):
 
     def owns(self, error: BaseException) -> bool:
         return isinstance(error, _Over | KeyboardInterrupt)
+
+    def _end_at_latest_call(self, message: str = "") -> NoReturn:
+        """That is the end of the history, unless a deploy has put this call above older ones."""
+        beyond = [
+            at.key
+            for at, record in self.ahead.items()
+            if record.kind != Kind.EVENT and not at.branch
+        ]
+        if beyond:
+            message += (
+                f" The code has dropped the recorded call {beyond[0]!r}, or makes it after this "
+                "one, where the check cannot see."
+            )
+        self._end(message.strip(), breaks=False, unchecked=bool(beyond))
 
     def _changed_branches(self, race: Register) -> str:
         # Not there if the race has been settled or removed since its history was read.
@@ -200,12 +262,12 @@ class _Rehearsal(Host):
         address = min(self.ahead, key=lambda at: self.ahead[at].id)
         return f"the recorded {self.ahead[address].kind} {address.key!r}"
 
-    def _note(self, message: str, *, breaks: bool = True) -> None:
+    def _note(self, message: str, *, breaks: bool = True, unchecked: bool = False) -> None:
         if not self._over:
-            self.finding = Finding(self._claim.task_name, self._key, message, breaks)
+            self.finding = Finding(self._claim.task_name, self._key, message, breaks, unchecked)
 
-    def _end(self, message: str = "", *, breaks: bool = True) -> NoReturn:
+    def _end(self, message: str = "", *, breaks: bool = True, unchecked: bool = False) -> NoReturn:
         if message:
-            self._note(message, breaks=breaks)
+            self._note(message, breaks=breaks, unchecked=unchecked)
         self._over = True
         raise _Over

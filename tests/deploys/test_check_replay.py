@@ -197,6 +197,68 @@ def test_a_step_that_an_earlier_deploy_added_does_not_end_the_check(
     assert [found[:2] for found in findings()] == [(True, "book")]
 
 
+@pytest.mark.parametrize("call", ["ctx.step", "ctx.using(atomic=True).step"])
+def test_a_break_below_new_steps_is_found(waiting, deploy, findings, call):
+    added = f"    {call}('new', note, 'new')\n" * 2
+    deploy(ORDER.replace("    quote =", f"{added}    quote =").replace('"booked"', '"reserved"'))
+    before = every_row()
+    assert [found[:2] for found in findings()] == [(True, "book")]
+    assert (run()[0], every_row(), notes()) == (1, before, ["booked"])
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        "rate = ctx.step('new', int)",
+        "print(ctx.step('new', int))",
+        "ctx.sleep('new', '1h')",
+        "while True: ctx.step('new', int)",
+    ],
+)
+def test_an_execution_that_was_not_checked_to_its_end_is_not_called_safe(waiting, deploy, added):
+    deploy(ORDER.replace("    quote =", f"    {added}\n    quote ="))
+
+    status, out, _ = run()
+    assert (status, out.splitlines()[0]) == (0, "UNCHECKED: shop.order at 'new', 1 execution")
+    assert out.endswith("1 execution of 1 could not be checked to the end, and may still break.\n")
+    assert "No live execution" not in out
+    report = json.loads(run("--json")[1])
+    assert (report["broken"], report["unchecked"]) == (0, 1)
+    assert report["findings"][0]["unchecked"]
+
+
+@pytest.mark.parametrize("added", ["ctx.sleep('new', '1h')", "ctx.wait_for_any('new', paid=Paid)"])
+def test_an_open_call_above_the_rest_of_a_history_is_not_its_end(durable, waiting, deploy, added):
+    source = ORDER.replace("    quote =", f"    {added}\n    quote =")
+    deploy(source)
+    durable.drain()
+    deploy(source.replace('"booked"', '"reserved"'))
+    assert json.loads(run("--json")[1])["unchecked"] == 1
+
+
+def test_a_wait_that_ended_below_a_new_one_is_not_called_safe(durable, deploy, findings):
+    source = """
+        @task
+        def order(ctx):
+            {}
+            ctx.step("book", int)
+            ctx.sleep("pause", "1h")
+    """
+    deploy(source.format("")).order.start()
+    durable.drain()
+    deploy(source.format("ctx.wait_for_event('new', Paid)"))
+    durable.advance("1h")
+    [found] = findings()
+    assert "the recorded call 'book'" in found[2]
+
+
+def test_a_step_that_moved_below_the_open_wait_is_not_called_safe(waiting, deploy):
+    deploy(ORDER.replace('ctx.step("book", note, "booked")', "pass") + '    ctx.now("book")')
+    status, out, _ = run()
+    assert (status, out.splitlines()[0]) == (0, "UNCHECKED: shop.order at 'race', 1 execution")
+    assert "dropped the recorded call 'book', or makes it after this one" in out
+
+
 def test_a_step_in_finally_does_not_run(durable, deploy, findings):
     source = """
         @task

@@ -18,4 +18,5 @@ def test_what_a_body_prints_stays_out_of_the_json(durable, capsys):
 
     call_command("durable", "check-replay", "--json")
 
-    assert json.loads(capsys.readouterr().out) == {"checked": 1, "broken": 0, "findings": []}
+    report = json.loads(capsys.readouterr().out)
+    assert report == {"checked": 1, "broken": 0, "unchecked": 0, "findings": []}

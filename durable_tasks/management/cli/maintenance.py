@@ -79,14 +79,14 @@ def _follow(
 def _check_replay(terminal: Terminal, options: Options) -> None:
     """Replay every live execution against this code, writing nothing. Fails if any would break."""
     total, checked = snapshots.count_live(), 0
-    groups: dict[tuple[bool, str, str], list[UUID]] = defaultdict(list)
-    first: dict[tuple[bool, str, str], Finding] = {}
+    groups: dict[tuple[bool, bool, str, str], list[UUID]] = defaultdict(list)
+    first: dict[tuple[bool, bool, str, str], Finding] = {}
     # What a body prints is no part of the report.
     with redirect_stdout(sys.stderr):
         for checked, (execution_id, finding) in enumerate(rehearse(), 1):
             terminal.progress(f"Replayed {checked:,} of {max(total, checked):,}")
             if finding:
-                group = (not finding.breaks, finding.task_name, finding.key)
+                group = (not finding.breaks, not finding.unchecked, finding.task_name, finding.key)
                 groups[group].append(execution_id)
                 first.setdefault(group, finding)
     terminal.progress(f"Replayed {counted(checked, 'live execution')}", done=True)
@@ -96,20 +96,27 @@ def _check_replay(terminal: Terminal, options: Options) -> None:
         for group, ids in sorted(groups.items())
     ]
     broken = sum(each["count"] for each in found if each["breaks"])
+    unchecked = sum(each["count"] for each in found if each["unchecked"])
     if options["as_json"]:
-        terminal.json({"checked": checked, "broken": broken, "findings": found})
+        counts = {"checked": checked, "broken": broken, "unchecked": unchecked}
+        terminal.json(counts | {"findings": found})
     else:
         for each in found:
             _print_finding(terminal, each)
+        if unchecked:
+            terminal.line(
+                f"{counted(unchecked, 'execution')} of {checked:,} could not be checked to the "
+                "end, and may still break."
+            )
+        elif not broken:
+            terminal.line("No live execution would break.")
     if broken:
         raise CommandError(f"{counted(broken, 'execution')} of {checked:,} would break.")
-    if not options["as_json"]:
-        terminal.line("No live execution would break.")
 
 
 def _print_finding(terminal: Terminal, found: dict[str, Any]) -> None:
     place = f" at {found['key']!r}" if found["key"] else ""
-    verdict = "BREAKS" if found["breaks"] else "Note"
+    verdict = "BREAKS" if found["breaks"] else "UNCHECKED" if found["unchecked"] else "Note"
     terminal.line(f"{verdict}: {found['task_name']}{place}, {counted(found['count'], 'execution')}")
     terminal.line(f"    {found['message']}")
     terminal.line(f"    For example: {', '.join(map(str, found['examples']))}")
