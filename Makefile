@@ -3,7 +3,7 @@
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
 
-.PHONY: help demo serve test test-browser test-pooler test-oldest test-newest test-install docs chaos lint format bench venv clean
+.PHONY: help demo serve test test-browser test-pooler test-oldest test-newest test-install test-upgrade docs chaos trouble lint format bench venv clean
 
 help: ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1 /p' Makefile | while read -r name text; do \
@@ -33,11 +33,17 @@ test-newest: venv ## The same on the newest Python and Django, with the Tasks AP
 test-install: venv ## Install the wheel and the git URL into new projects, and follow the docs
 	@$(WITH_DATABASE) $(PY) -m pytest tests/install $(ARGS)
 
+test-upgrade: venv ## Move the first release's database to today's code, and run both side by side
+	@exec $(PY) -m pytest tests/upgrade/test_*.py $(ARGS)
+
 docs: venv ## Build the manual into site/
 	$(PY) -m mkdocs build --strict
 
 chaos: venv ## Run real workers under faults and check the outcome (ARGS="--seeds 1-10")
 	@exec $(PY) -m tests.chaos $(ARGS)
+
+trouble: venv ## Time bystanders beside each troublemaker (ARGS="large-map --at REV")
+	@exec $(PY) -m benchmarks.trouble $(ARGS)
 
 lint: venv ## Check style, types, import layers and migrations
 	$(PY) -m ruff check .

@@ -1,0 +1,1 @@
+"""One execution makes trouble on a real worker, while unrelated ones are timed beside it."""
