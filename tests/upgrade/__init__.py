@@ -1,0 +1,1 @@
+"""The first release's real code, and today's, on one database."""
