@@ -1,6 +1,7 @@
 """One pass of a task's body, from its claim to the write that gives the claim up."""
 
 import logging
+from contextvars import copy_context
 from typing import Any
 
 from durable_tasks.client import middleware, registry, scope
@@ -23,7 +24,11 @@ _FRESH_ENOUGH_TO_START = 0.5
 
 
 def run(claim: Claim, host: Host) -> None:
-    """Run the body until it ends or suspends."""
+    """Run the body until it ends or suspends. What it sets in context variables ends with it."""
+    copy_context().run(_run, claim, host)
+
+
+def _run(claim: Claim, host: Host) -> None:
     task = registry.get(claim.task_name)
     journal = Journal(claim, host)
     release: Release | None = None

@@ -1,5 +1,6 @@
 """Runs one claim in the test's own thread, with the test's stubs, crashes and strictness."""
 
+import decimal
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -73,6 +74,8 @@ class KitHost(Host):
     def run(self) -> None:
         __tracebackhide__ = True
         with ExitStack() as stack:
+            # It is changed in place, so the run's copy of the context variables does not cover it.
+            stack.enter_context(decimal.localcontext())
             for connection in self.connections if self._strict else ():
                 stack.enter_context(connection.execute_wrapper(self._watch_statement))
             for imitation in self._imitations:

@@ -3,15 +3,20 @@
 import os
 import select
 import socket
+import threading
 from contextlib import suppress
 from typing import Any
+from weakref import WeakSet
 
 import psycopg
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from psycopg.pq import TransactionStatus
 
 from durable_tasks import conf
+
+_thread = threading.local()
 
 
 def dedicate(timeout: float) -> BaseDatabaseWrapper:
@@ -94,11 +99,35 @@ def is_broken(wrapper: BaseDatabaseWrapper) -> bool:
     return doubtful and not wrapper.is_usable()
 
 
-def tidy(wrapper: BaseDatabaseWrapper) -> None:
-    """After a run: keep the connection for the next, unless it is spoilt or a pool's."""
-    if wrapper.connection is not None:
-        settings = wrapper.settings_dict
-        changed = wrapper.autocommit != settings["AUTOCOMMIT"]
-        if changed or left_in_transaction(wrapper) or settings["OPTIONS"].get("pool"):
-            discard(wrapper)
-        wrapper.queries_log.clear()
+def close_with_their_threads() -> None:
+    """From now on, close each connection when the thread that opened it ends.
+
+    Django leaves that to a full garbage collection, by which time the threads that steps start,
+    as with `asyncio.to_thread`, can have used up the server's connections.
+    """
+    connection_created.connect(_note_opened)
+
+
+class _Opened:
+    """One thread's connections. Python drops a thread's locals on that thread, as it ends."""
+
+    def __init__(self) -> None:
+        self._owner = os.getpid(), threading.get_ident()
+        self.wrappers: WeakSet[BaseDatabaseWrapper] = WeakSet()
+
+    def __del__(self) -> None:
+        # It drops them in a forked child too, where a goodbye would end the parent's session.
+        if self._owner == (os.getpid(), threading.get_ident()):
+            for wrapper in self.wrappers:
+                if wrapper.connection is not None and wrapper.settings_dict["OPTIONS"].get("pool"):
+                    # Or its next borrower would get this thread's session.
+                    wrapper.connection.close()
+                discard(wrapper)
+
+
+def _note_opened(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    if connection.allow_thread_sharing or threading.current_thread() is threading.main_thread():
+        return
+    if not hasattr(_thread, "opened"):
+        _thread.opened = _Opened()
+    _thread.opened.wrappers.add(connection)

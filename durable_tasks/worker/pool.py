@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durable_tasks.client import middleware
-from durable_tasks.replay.run import run
 from durable_tasks.storage.claims import SUSPECT_AFTER
 from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.writes import Answer, HandBack, Release, Write
@@ -132,10 +131,7 @@ class Pool:
         self._running[host] = claim
         host.released = False
         try:
-            host.drop_broken_connections()
-            run(claim, host)
-            for wrapper in host.connections:
-                connections.tidy(wrapper)
+            host.run(claim)
         except BaseException:
             logger.exception("%s %s: the run broke off.", claim.task_name, claim.execution_id)
             if not host.released:
