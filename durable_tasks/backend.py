@@ -4,8 +4,12 @@ import json
 import os
 import socket
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import fields, replace
 from datetime import datetime
+from functools import partial
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
@@ -19,7 +23,7 @@ try:
     from django.tasks import signals as task_signals
     from django.tasks.backends.base import BaseTaskBackend
     from django.tasks.base import Task, TaskContext, TaskError, TaskResult, TaskResultStatus
-    from django.tasks.exceptions import TaskResultDoesNotExist
+    from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
     from django.utils.json import normalize_json
 except ImportError as error:
     raise ImproperlyConfigured("DurableBackend needs Django 6.0 or later.") from error
@@ -29,6 +33,7 @@ from durable_tasks import signals
 from durable_tasks.states import Status
 from durable_tasks.values.codec import decode, decode_arguments
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import unmasked, wait_for
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,6 +49,11 @@ _BACKEND_TAG, _RUN_AFTER_TAG = "django.backend", "django.run_after"
 
 # By dotted path: Django's task, and the durable one that runs it.
 _adopted: "dict[str, tuple[Task[..., Any], durable_tasks.Task[..., Any]]]" = {}
+
+# What the task raised in this run, and its result's id. Like any context variable, it ends with it.
+_raised: ContextVar[tuple[str, BaseException] | None] = ContextVar(
+    "durable_tasks.raised", default=None
+)
 
 
 class DurableBackend(BaseTaskBackend):
@@ -122,19 +132,59 @@ def _run(result: "TaskResult[..., Any]") -> Any:
     result = replace(result, **attempt)  # type: ignore[arg-type]
     task_signals.task_started.send_robust(type(_backend(result)), task_result=result)
     context = [TaskContext(task_result=result)] if result.task.takes_context else []
-    return normalize_json(result.task.call(*context, *result.args, **result.kwargs))
+    task, args = result.task, [*context, *result.args]
+    try:
+        if iscoroutinefunction(task.func):
+            return normalize_json(wait_for(task.acall(*args, **result.kwargs)))
+        return normalize_json(task.call(*args, **result.kwargs))
+    except BaseException as error:
+        _raised.set((result.id, unmasked(error)))
+        raise
 
 
-def _send_finished(sender: str, execution: signals.ExecutionInfo, **facts: Any) -> None:
-    if sender in _adopted:
-        result = _read(execution.id)
-        task_signals.task_finished.send_robust(type(_backend(result)), task_result=result)
+def _send_finished(
+    sender: str, execution: signals.ExecutionInfo, status: str, error: ErrorInfo | None, **_: Any
+) -> None:
+    if sender not in _adopted:
+        return
+    result = _read(execution.id)
+    send = partial(
+        task_signals.task_finished.send_robust, type(_backend(result)), task_result=result
+    )
+    if status != Status.FAILED:
+        send()
+        return
+    try:
+        raise _exception_of(result, error)
+    except BaseException:
+        # Django's log, like any receiver, finds the exception in `sys.exc_info()`.
+        send()
+
+
+def _exception_of(result: "TaskResult[..., Any]", error: ErrorInfo | None) -> BaseException:
+    if (raised := _raised.get()) and raised[0] == result.id:
+        return raised[1]
+    # It was raised in an earlier run, or never, as when the worker crashed.
+    assert error
+    stand_in = durable_tasks.ExecutionFailed(error.type, error.message)
+    stand_in.add_note(result.errors[-1].traceback if result.errors else error.traceback)
+    return stand_in
 
 
 def _backend(result: "TaskResult[..., Any]") -> DurableBackend:
-    backend = task_backends[result.backend]
-    # The alias may have been given to another backend since this was enqueued.
-    return backend if isinstance(backend, DurableBackend) else DurableBackend(result.backend, {})
+    # The alias may have been removed, or given to another backend, since this was enqueued.
+    with suppress(InvalidTaskBackend):
+        if isinstance(backend := task_backends[result.backend], DurableBackend):
+            return backend
+    return DurableBackend(result.backend, {})
+
+
+def _as_enqueued(task: "Task[..., Any]", **options: Any) -> "Task[..., Any]":
+    """Not through `using()`, which would refuse a queue that the settings no longer list."""
+    enqueued = object.__new__(type(task))
+    for field in fields(task):
+        object.__setattr__(enqueued, field.name, options.get(field.name, getattr(task, field.name)))
+    return enqueued
 
 
 def _read(result_id: UUID | str) -> "TaskResult[..., Any]":
@@ -153,7 +203,7 @@ def _read(result_id: UUID | str) -> "TaskResult[..., Any]":
     if hasattr(execution, "progress"):
         reported = {k: decode(v) for k, v in json.loads(execution.progress.fields).items()}
     result: TaskResult[..., Any] = TaskResult(
-        task=replace(
+        task=_as_enqueued(
             _adopted[execution.task_name][0],
             priority=execution.priority,
             queue_name=execution.queue,

@@ -5,6 +5,7 @@ They suit metrics and logs. A process that dies just after the commit never send
 
 import logging
 import sys
+from asyncio import CancelledError
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -30,6 +31,8 @@ race_settled = Signal()  # key, winner
 
 # For tracing: a sleep or wait of any kind is over. Brings key, kind, began and winners.
 _wait_ended = Signal()
+# For exporters: the process is about to end without running its exit handlers.
+_exiting = Signal()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,6 @@ class ExecutionInfo:
         try:
             # Django matches senders by identity. It logs what a receiver raises, and goes on.
             signal.send_robust(sys.intern(self.task_name), execution=self, **facts)
-        except (Exception, SystemExit):
-            # Except for an exit, and its logging itself fails on a receiver that has no name.
+        except (Exception, SystemExit, CancelledError):
+            # Except for these two, and its logging itself fails on a receiver that has no name.
             logger.exception("%s %s: a signal receiver failed.", self.task_name, self.id)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import Any
@@ -29,6 +29,7 @@ from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage import db, hints
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import context_manager
 
 __all__ = ["OpenTelemetryMiddleware"]
 
@@ -53,6 +54,8 @@ class OpenTelemetryMiddleware(Middleware):
         self._metrics = _Metrics(metrics.get_meter(_NAME, meter_provider=meter_provider))
         # The spans of each attempt that is under way, and of its run.
         self._attempts: dict[tuple[UUID, str, int], tuple[trace.Span, trace.Span]] = {}
+        self._providers = tracer_provider, meter_provider
+        signals._exiting.connect(self._flush)
         signals.step_finished.connect(self._end_if_abandoned)
         signals._wait_ended.connect(self._wait_ended)
 
@@ -66,7 +69,7 @@ class OpenTelemetryMiddleware(Middleware):
                 propagate.inject(carrier)
         return carrier
 
-    @contextmanager
+    @context_manager
     def around(self, execution: ExecutionInfo, captured: dict[str, Any]) -> Iterator[None]:
         if rehearsal.under_way.get():
             yield
@@ -83,7 +86,7 @@ class OpenTelemetryMiddleware(Middleware):
         finally:
             context.detach(outer)
 
-    @contextmanager
+    @context_manager
     def around_step(self, execution: ExecutionInfo, step: StepInfo) -> Iterator[None]:
         attempt = (execution.id, step.key, step.attempt)
         with self._span(
@@ -95,7 +98,7 @@ class OpenTelemetryMiddleware(Middleware):
             finally:
                 self._attempts.pop(attempt, None)
 
-    @contextmanager
+    @context_manager
     def _span(
         self, name: str, kind: trace.SpanKind, execution: ExecutionInfo, attempt: int
     ) -> Iterator[trace.Span]:
@@ -122,6 +125,21 @@ class OpenTelemetryMiddleware(Middleware):
             step.end()
             _end(run, Suspended())
 
+    def _flush(self, **_: Any) -> None:
+        """The attempts that an exit cuts short are the ones that someone will look for."""
+        for step, run in self._attempts.copy().values():
+            step.set_status(trace.StatusCode.ERROR, "the worker exited")
+            step.end()
+            _end(run, Suspended())
+        tracers, meters = self._providers
+        for provider in (
+            tracers or trace.get_tracer_provider(),
+            meters or metrics.get_meter_provider(),
+        ):
+            # Only the SDK's providers have it.
+            if flush := getattr(provider, "force_flush", None):
+                flush()
+
     def _wait_ended(
         self,
         execution: ExecutionInfo,
@@ -143,7 +161,9 @@ def _end(span: trace.Span, error: BaseException | None) -> None:
     if isinstance(error, Suspended | Cancelled):
         span.set_attribute(f"{_NAME}.outcome", type(error).__name__.lower())
     elif error is not None:
-        span.record_exception(error)
+        # It reads the exception's text and attributes, and a failure there must not replace it.
+        with suppress(Exception):
+            span.record_exception(error)
         span.set_status(trace.StatusCode.ERROR, type(error).__name__)
     span.end()
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from durable_tasks.parsing import show
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage.rows import Claim
 from durable_tasks.values.codec import decode, encode
+from durable_tasks.values.raised import Unmasking, context_manager
 
 if TYPE_CHECKING:
     from durable_tasks.replay.step_info import StepInfo
@@ -82,7 +83,7 @@ def around_run(claim: Claim) -> AbstractContextManager[None]:
     return _around_run(claim) if installed() else nullcontext()
 
 
-@contextmanager
+@context_manager
 def _around_run(claim: Claim) -> Iterator[None]:
     stored, execution = json.loads(claim.captured or "{}"), claim.info
     with ExitStack() as stack:
@@ -97,7 +98,7 @@ def around_step(claim: Claim, step: "StepInfo") -> AbstractContextManager[None]:
     return _around_step(claim, step) if installed() else nullcontext()
 
 
-@contextmanager
+@context_manager
 def _around_step(claim: Claim, step: "StepInfo") -> Iterator[None]:
     with ExitStack() as stack:
         for path, each in installed().items():
@@ -114,7 +115,7 @@ def _enter(stack: ExitStack, manager: object, call: str) -> None:
         )
 
     def leave(*raised: Any) -> None:
-        manager.__exit__(*raised)
+        Unmasking(manager).__exit__(*raised)
 
     manager.__enter__()
     stack.push(leave)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn, TypeVar, overload
 from uuid import UUID
@@ -24,6 +23,7 @@ from durable_tasks.states import Kind
 from durable_tasks.storage import writes
 from durable_tasks.storage.rows import Address, Record
 from durable_tasks.values.durations import Duration, to_moment
+from durable_tasks.values.raised import context_manager
 
 E = TypeVar("E")
 Ev = TypeVar("Ev", bound=Event)
@@ -151,7 +151,7 @@ class Context(Caller):
             if journal.host.write(report) is writes.Signal.FENCED:
                 journal.stop()
 
-    @contextmanager
+    @context_manager
     def shield(self) -> Iterator[None]:
         """Put off `Cancelled` until the first call after this block."""
         self._journal.check("ctx.shield()")

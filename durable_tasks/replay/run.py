@@ -16,6 +16,7 @@ from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.writes import BackOff, Finish, HandBack, Release
 from durable_tasks.values.codec import decode_arguments, encode
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import leaves
 
 logger = logging.getLogger("durable_tasks")
 
@@ -51,7 +52,7 @@ def _run(claim: Claim, host: Host) -> None:
             raise
         if not journal.stopped:
             release = _after_error(journal, task, error)
-        elif not isinstance(error, Suspended):
+        elif not all(isinstance(each, Suspended) for each in leaves(error)):
             _warn_of_ignored(claim, f"raised {type(error).__name__}")
     finally:
         journal.stopped = True
@@ -69,8 +70,8 @@ def _call_body(journal: Journal, task: Task[..., Any]) -> Any:
 
 
 def _after_error(journal: Journal, task: Task[..., Any], error: BaseException) -> Release:
-    claim = journal.claim
-    if isinstance(error, Cancelled):
+    claim, raised = journal.claim, leaves(error)
+    if all(isinstance(each, Cancelled) for each in raised):
         return Finish(claim, Status.CANCELLED)
     if journal.host.lost_database(claim, error):
         return HandBack(claim)
@@ -79,8 +80,10 @@ def _after_error(journal: Journal, task: Task[..., Any], error: BaseException) -
         # It never gets to a call that could raise Cancelled, and has done nothing to undo.
         return Finish(claim, Status.CANCELLED)
     described = ErrorInfo.of(error).dumps()
-    if isinstance(error, RecordedOutcome):
-        return Finish(claim, Status.FAILED, error=described, failed_step_id=error._record_id)
+    if recorded := [each for each in raised if isinstance(each, RecordedOutcome)]:
+        # Of several, the last: `retry()` refuses to clear one that other calls have followed.
+        last = max(recorded, key=lambda outcome: outcome._record_id or 0)
+        return Finish(claim, Status.FAILED, error=described, failed_step_id=last._record_id)
     delay = task.retry.delay_after(claim.attempt, error)
     if delay is None:
         return Finish(claim, Status.FAILED, error=described)

@@ -8,8 +8,6 @@ from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from asgiref.sync import async_to_sync
-
 from durable_tasks.client import middleware, scope
 from durable_tasks.exceptions import (
     InvalidArguments,
@@ -27,6 +25,7 @@ from durable_tasks.storage.writes import Answer, BackOff, HandBack, Save
 from durable_tasks.values.codec import decode, encode, fingerprint
 from durable_tasks.values.durations import humanize
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import wait_for
 from durable_tasks.values.retry import Retry
 
 T = TypeVar("T")
@@ -143,8 +142,7 @@ class _Attempt:
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         value = self.call.fn(*args, **kwargs)
-        # Through asgiref, so that the ORM calls of an async step come back to this thread.
-        return async_to_sync(self._await)(value) if isinstance(value, Awaitable) else value
+        return wait_for(self._await(value)) if isinstance(value, Awaitable) else value
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
         timeout = self.policy.timeout

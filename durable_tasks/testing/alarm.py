@@ -4,13 +4,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from traceback import walk_stack
 from types import FrameType
 
 import psycopg
 from django.db import connections
 from psycopg.pq import TransactionStatus
+
+from durable_tasks.values.raised import context_manager
 
 _ACTIVE = TransactionStatus.ACTIVE
 
@@ -40,7 +41,7 @@ class Alarm:
         # Under freezegun the monotonic clock stands still, and the signal does not.
         return self._rung or time.monotonic() - self._started > self._seconds
 
-    @contextmanager
+    @context_manager
     def set(self) -> Iterator[None]:
         """Interrupt the block, where signals allow it: on the main thread, not on Windows."""
         on_main_thread = threading.current_thread() is threading.main_thread()

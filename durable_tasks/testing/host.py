@@ -3,14 +3,14 @@
 import decimal
 import re
 import threading
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, NoReturn
 from unittest.mock import Mock
 
-from asgiref.sync import async_to_sync
 from django.db import connections
 
 from durable_tasks.client import scope
@@ -37,9 +37,11 @@ from durable_tasks.storage.writes import (
 from durable_tasks.testing import clocks
 from durable_tasks.testing.alarm import Alarm, Interrupted
 from durable_tasks.testing.autocommit import Autocommit
+from durable_tasks.testing.leftovers import Leftovers
 from durable_tasks.testing.limits import Limits, Tally
 from durable_tasks.testing.script import Script
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import context_manager, leaves, wait_for
 
 _WRITES = re.compile(
     r"\s*(WITH\b.*\b)?(INSERT\s+INTO|UPDATE\s+\S+\s+SET|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE)\b",
@@ -76,6 +78,8 @@ class KitHost(Host):
         with ExitStack() as stack:
             # It is changed in place, so the run's copy of the context variables does not cover it.
             stack.enter_context(decimal.localcontext())
+            for connection in self.connections:
+                stack.enter_context(Leftovers(connection))
             for connection in self.connections if self._strict else ():
                 stack.enter_context(connection.execute_wrapper(self._watch_statement))
             for imitation in self._imitations:
@@ -139,7 +143,7 @@ class KitHost(Host):
             raise Suspended
         return value
 
-    @contextmanager
+    @context_manager
     def time_limit(self, limit: timedelta, overdue: Callable[[], Release]) -> Iterator[None]:
         alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:
@@ -156,7 +160,7 @@ class KitHost(Host):
     def owns(self, error: BaseException) -> bool:
         # What is left is the test runner's: an interrupt, pytest.fail() and the like.
         engine_s = Exception | SystemExit | Suspended | Cancelled | GeneratorExit
-        return not isinstance(error, engine_s) and type(error).__module__ != "asyncio.exceptions"
+        return not all(isinstance(each, engine_s | CancelledError) for each in leaves(error))
 
     def replayed(self, claim: Claim, address: Address, record: Record) -> None:
         self._unseen.discard(address)
@@ -201,7 +205,7 @@ class KitHost(Host):
         if isinstance(moment, datetime) and (why := clocks.mismatch(moment)):
             self._fail(f"{write.address.key!r} is due at {moment}, which has long passed. {why}")
 
-    @contextmanager
+    @context_manager
     def _ending_its_transactions(self, step: StepInfo) -> Iterator[None]:
         outside = [imitation for imitation in self._imitations if not imitation.in_transaction]
         try:
@@ -213,7 +217,7 @@ class KitHost(Host):
         if left_open:
             raise steps.left_open(step.key, left_open[0].connection.alias)
 
-    @contextmanager
+    @context_manager
     def _as_engine(self) -> Iterator[None]:
         with self._unwatched(), ExitStack() as stack:
             self._committing = True
@@ -222,7 +226,7 @@ class KitHost(Host):
                 stack.enter_context(imitation.paused())
             yield
 
-    @contextmanager
+    @context_manager
     def _unwatched(self) -> Iterator[None]:
         watching, self._watching = self._watching, False
         try:
@@ -252,8 +256,5 @@ def _to_be_replayed(claim: Claim, script: Script) -> set[Address]:
 
 
 def _call_stub(stub: Mock, /, *args: Any, **kwargs: Any) -> Any:
-    async def awaited(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
-
     value = stub(*args, **kwargs)
-    return async_to_sync(awaited)(value) if isinstance(value, Awaitable) else value
+    return wait_for(value) if isinstance(value, Awaitable) else value

@@ -3,12 +3,17 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from traceback import format_exception, format_tb
 from typing import Self
+
+from durable_tasks.exceptions import RetryAfter
+from durable_tasks.values.raised import leaves, members, unmasked
 
 MAX_MESSAGE = 10_000
 MAX_TRACEBACK = 50_000
 _MAX_CLASS_NAME = 1_000
+_UNSPEAKABLE = "<its __str__ failed>"
 
 
 def clean_text(text: str) -> str:
@@ -21,19 +26,23 @@ class ErrorInfo:
     type: str
     message: str
     traceback: str = ""
-    # The class and its bases, for `StepFailed.caused_by`.
+    # The class and its bases, then those of what it stands for, for `StepFailed.caused_by`.
     lineage: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, exc: BaseException) -> Self:
         """Describe any exception, however badly it behaves."""
-        kind = type(exc)
+        exc = unmasked(exc)
+        subject = _subject(exc)
+        involved = [subject, *members(exc)]
+        involved += [behind for each in leaves(exc) for behind in _behind(each)]
+        paths = (_path(base) for each in involved for base in type(each).__mro__)
         return cls(
-            type=_text(lambda: kind.__name__, _MAX_CLASS_NAME) or "Exception",
-            message=_text(lambda: str(exc), MAX_MESSAGE, "<its __str__ failed>"),
+            type=_name(subject),
+            message=_text(lambda: _message(subject), MAX_MESSAGE, _UNSPEAKABLE),
             traceback=_text(lambda: "".join(format_exception(exc)), MAX_TRACEBACK)
             or _text(lambda: "".join(format_tb(exc.__traceback__)), MAX_TRACEBACK),
-            lineage=tuple(_path(base) for base in kind.__mro__),
+            lineage=tuple(dict.fromkeys(paths)),
         )
 
     def dumps(self) -> str:
@@ -54,6 +63,34 @@ class ErrorInfo:
         return cls(
             data["type"], data["message"], data.get("traceback", ""), tuple(data.get("lineage", ()))
         )
+
+
+def _subject(exc: BaseException) -> BaseException:
+    """A plain group of one, as a `TaskGroup` makes, says nothing that its member does not."""
+    while type(exc) in (ExceptionGroup, BaseExceptionGroup):
+        assert isinstance(exc, BaseExceptionGroup)
+        if len(exc.exceptions) > 1:
+            break
+        exc = unmasked(exc.exceptions[0])
+    return exc
+
+
+def _behind(exc: BaseException) -> list[BaseException]:
+    """`RetryAfter` only chooses a pause. What went wrong is what it was raised from."""
+    cause = exc.__cause__ if isinstance(exc, RetryAfter) else None
+    return [] if cause is None else members(cause)
+
+
+def _message(exc: BaseException) -> str:
+    parts = [part for each in leaves(exc) for part in (each, *_behind(each)) if part is not exc]
+    told = "; ".join(
+        f"{_name(part)}: {_text(partial(str, part), MAX_MESSAGE, _UNSPEAKABLE)}" for part in parts
+    )
+    return f"{exc!s} ({told})" if told else str(exc)
+
+
+def _name(exc: BaseException) -> str:
+    return _text(lambda: type(exc).__name__, _MAX_CLASS_NAME) or "Exception"
 
 
 def _path(kind: type) -> str:

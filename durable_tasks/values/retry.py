@@ -16,6 +16,7 @@ from durable_tasks.exceptions import (
 )
 from durable_tasks.parsing import show
 from durable_tasks.values.durations import Duration, to_timedelta
+from durable_tasks.values.raised import members
 
 _HOPELESS = (PermanentError, UsageError, SerializationError)
 _DEFAULT_MAX_DELAY = timedelta(hours=1)
@@ -72,11 +73,16 @@ class Retry:
 
     def delay_after(self, attempt: int, error: BaseException) -> timedelta | None:
         """The pause after `attempt` (from 1) failed with `error`, or None to give up."""
-        if attempt >= self.attempts or isinstance(error, _HOPELESS + self.give_up_on):
+        raised, hopeless = members(error), _HOPELESS + self.give_up_on
+        if attempt >= self.attempts or any(isinstance(each, hopeless) for each in raised):
             return None
-        if isinstance(error, RetryAfter):
-            with suppress(InvalidValue):
-                return to_timedelta(getattr(error, "delay", None))
+        asked = []
+        for each in raised:
+            if isinstance(each, RetryAfter):
+                with suppress(InvalidValue):
+                    asked.append(to_timedelta(getattr(each, "delay", None)))
+        if asked:
+            return max(asked)
         cap = self.max_delay.total_seconds()
         seconds = min(self._uncapped(attempt), cap)
         spread = seconds * self.jitter

@@ -40,3 +40,13 @@ def introspect(context, times=0):
 @task(backend="immediate")
 def elsewhere():
     return "ran"
+
+
+class Rejected(Exception):
+    def __len__(self):
+        return 0
+
+
+@task
+async def reject():
+    raise Rejected("no luck")

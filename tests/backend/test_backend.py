@@ -202,3 +202,42 @@ def test_a_worker_process_runs_them(start_worker, jobs):
     for result in results:
         result.refresh()
     assert [each.return_value for each in results] == [4, [1, results[1].id, "RUNNING"], "ran"]
+
+
+@pytest.mark.parametrize(("job", "raised"), [("fail", "ValueError"), ("reject", "Rejected")])
+def test_django_logs_a_failure_with_its_exception(durable, jobs, caplog, job, raised):
+    result = getattr(jobs, job).enqueue()
+    durable.drain()
+    result.refresh()
+
+    assert result.status == TaskResultStatus.FAILED
+    (record,) = [r for r in caplog.records if (r.name, r.levelname) == ("django.tasks", "ERROR")]
+    assert record.exc_info[0].__name__ == raised
+    assert f", in {job}\n" in caplog.text
+
+
+def test_django_logs_a_failure_that_the_task_did_not_raise(durable, jobs, caplog):
+    durable.stub_step("run", side_effect=OSError("no disk"))
+    jobs.fail.enqueue()
+    durable.drain()
+
+    (record,) = [r for r in caplog.records if (r.name, r.levelname) == ("django.tasks", "ERROR")]
+    assert record.exc_info[0] is durable_tasks.ExecutionFailed
+    assert "OSError: no disk" in caplog.text
+
+
+def test_a_task_on_a_queue_that_was_removed_still_runs_and_is_read(durable, jobs, settings):
+    result = jobs.echo.using(queue_name="mail").enqueue()
+    settings.TASKS = TASKS | {"default": {"BACKEND": DURABLE, "QUEUES": ["default"]}}
+    durable.drain()
+    result.refresh()
+
+    assert result.status == TaskResultStatus.SUCCESSFUL
+    assert jobs.echo.get_result(result.id).task.queue_name == "mail"
+
+
+def test_a_task_of_a_backend_that_was_removed_still_runs(durable, jobs, settings):
+    result = jobs.echo.using(backend="patient").enqueue()
+    settings.TASKS = TASKS
+    durable.drain()
+    assert jobs.echo.get_result(result.id).status == TaskResultStatus.SUCCESSFUL

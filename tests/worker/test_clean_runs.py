@@ -5,14 +5,14 @@ import decimal
 import gc
 import os
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 
 import pytest
 from asgiref.local import Local
 from django.core.cache import caches
 from django.core.management import call_command
-from django.db import Error, connection, connections
+from django.db import Error, connection, connections, transaction
 from django.db.backends.postgresql.base import DatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
@@ -118,7 +118,7 @@ def session():
             current_user::text, current_setting('search_path'), current_setting('TimeZone'),
             nullif(current_setting('app.tenant', true), ''), to_regclass('pg_temp.scratch')::text,
             (SELECT min(channel) FROM pg_listening_channels() channel),
-            (SELECT min(mode) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())
+            (SELECT min(mode) FROM pg_locks WHERE objid = 7 AND pid = pg_backend_pid())
         ]"""
     )[0]
 
@@ -141,6 +141,29 @@ def test_a_session_is_reset_and_kept(in_turn, options, given):
     first, before, _, after, last = in_turn(backend, session, change_session, session, backend)
     assert (after, last) == (before, first)
     assert after[2] == "UTC"
+
+
+@pytest.mark.parametrize("in_transaction", [True, False])
+def test_the_kit_undoes_a_run_s_changes_to_the_session_and_keeps_the_test_s(
+    durable, in_transaction
+):
+    def change():
+        column("CREATE TEMP TABLE scratch ()")
+        column("SELECT pg_advisory_lock(7), set_config(%s, 'acme', false)", "app.tenant")
+        column("LISTEN news")
+        column("SET TIME ZONE 'Asia/Tokyo'")
+        column("SET search_path TO acme, public")
+        connection.execute_wrappers.append(passing)
+
+    with transaction.atomic() if in_transaction else nullcontext():
+        column("SET app.tenant = 'the test'")
+        before = session()
+        start(change)
+        handle = start(session)
+        durable.drain()
+        assert handle.result() == session() == before
+        assert connection.execute_wrappers == []
+    connection.close()
 
 
 def test_a_session_is_reset_before_a_step_returns_it_to_the_pool(in_turn, options):

@@ -1,26 +1,29 @@
 import gc
 import logging
 import os
-import signal
 import sys
 import threading
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 from django.db import DatabaseError, connections
 from django.utils.autoreload import get_child_arguments
 
-from durable_tasks import checks
+from durable_tasks import checks, signals
+from durable_tasks.client import registry
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.worker import health, reload
+from durable_tasks.worker import health, reload, stop_signals
 from durable_tasks.worker.flags import RELOAD_SHUTDOWN_TIMEOUT, Flags
 from durable_tasks.worker.lifeline import Lifeline
 from durable_tasks.worker.supervisor import Supervisor
 from durable_tasks.worker.worker import DEFAULT_CONCURRENCY, DEFAULT_SHUTDOWN_TIMEOUT, Worker
+
+# In seconds. Short, since the unfinished steps run on meanwhile.
+_FLUSH_TIMEOUT = 1.5
 
 
 class Command(BaseCommand):
@@ -79,8 +82,8 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         lifeline = Lifeline.inherited()
-        _show_log(options["verbosity"])
         try:
+            _show_log(options["verbosity"])
             flags = Flags.read(options)
             checks.require_migrations()
             if flags.processes and not lifeline:
@@ -132,19 +135,26 @@ class Command(BaseCommand):
                 lifeline.say_goodbye()
             if not threads_ended and self._owns_process:
                 # Their claims are handed back, so the steps must not outlive this moment.
-                logging.shutdown()
-                sys.stdout.flush()
-                os._exit(0)
+                _exit_now()
+
+
+def _exit_now() -> NoReturn:
+    """Past the exit handlers, which would wait for the steps. So flush what they would have."""
+    flush = threading.Thread(target=signals._exiting.send_robust, args=[None], daemon=True)
+    try:
+        flush.start()
+        flush.join(_FLUSH_TIMEOUT)
+        logging.shutdown()
+        sys.stdout.flush()
+    finally:
+        os._exit(0)
 
 
 @contextmanager
 def _in_charge(runner: Worker | Supervisor, address: health.Address | None) -> Iterator[None]:
     """Have it answer this process's signals and health checks."""
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                previous = signal.signal(number, lambda *_: runner.request_stop())
-                stack.callback(signal.signal, number, previous)
+        stack.enter_context(stop_signals.calling(runner.request_stop))
         if address:
             stack.enter_context(health.serving(address, runner.problems))
         yield
@@ -161,6 +171,15 @@ def _show_log(verbosity: int) -> None:
     """Log to standard error, unless the project's LOGGING has taken care of it."""
     logger = logging.getLogger("durable_tasks")
     if not logger.hasHandlers():
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+        # Not on the root, which would repeat what other handlers show, and add every library's.
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.addHandler(handler)
+        # Those of `ctx.logger`. A package comes before its modules, which then need none.
+        for name in sorted({task.func.__module__ for task in registry.tasks()}):
+            if not (of_tasks := logging.getLogger(name)).hasHandlers():
+                of_tasks.addHandler(handler)
+                if of_tasks.getEffectiveLevel() == logging.root.level:
+                    of_tasks.setLevel(min(logging.INFO, logging.root.level))
     if verbosity != 1 or logger.level == logging.NOTSET:
         logger.setLevel({0: logging.WARNING, 1: logging.INFO}.get(verbosity, logging.DEBUG))
