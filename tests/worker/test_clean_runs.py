@@ -17,9 +17,10 @@ from django.db.backends.postgresql.base import DatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
-from durable_tasks import ExecutionFailed, Retry, task
+from durable_tasks import ExecutionFailed, Retry, emit, task
 from durable_tasks.worker.sessions import changes_session
 from tests.faults.helpers import column
+from tests.faults.workflows import Ping
 from tests.support.notes import note, notes
 from tests.support.waiting import until
 
@@ -145,8 +146,10 @@ def test_a_session_is_reset_and_kept(in_turn, options, given):
 
 @pytest.mark.parametrize("in_transaction", [True, False])
 def test_the_kit_undoes_a_run_s_changes_to_the_session_and_keeps_the_test_s(
-    durable, in_transaction
+    durable, in_transaction, request
 ):
+    request.addfinalizer(connection.close)
+
     def change():
         column("CREATE TEMP TABLE scratch ()")
         column("SELECT pg_advisory_lock(7), set_config(%s, 'acme', false)", "app.tenant")
@@ -163,13 +166,22 @@ def test_the_kit_undoes_a_run_s_changes_to_the_session_and_keeps_the_test_s(
         durable.drain()
         assert handle.result() == session() == before
         assert connection.execute_wrappers == []
-    connection.close()
 
 
 def test_a_session_is_reset_before_a_step_returns_it_to_the_pool(in_turn, options):
     options(pool={"min_size": 1, "max_size": 1})
     before, _, after = in_turn(session, lambda: (change_session(), connection.close()), session)
     assert after == before
+
+
+def test_the_engine_s_prepared_statements_outlast_a_reset(in_turn):
+    def emit_some():
+        for _ in range(10):
+            emit(Ping())
+        return column("SELECT prepare_time FROM pg_prepared_statements")
+
+    first, second = in_turn(emit_some, emit_some)
+    assert first == second != []
 
 
 def test_a_change_made_past_django_s_cursors_is_reset(in_turn):
