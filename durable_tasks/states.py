@@ -73,3 +73,16 @@ class Dispatch(TextChoices):
     PENDING = "pending"
     DISPATCHED = "dispatched"
     DUPLICATE = "duplicate"
+
+
+class Job(TextChoices):
+    """A part of the workers' shared work, from which one item can be set aside."""
+
+    DISPATCH = "dispatch"
+    DELIVERY = "delivery"
+    LOOK_BACK = "look_back"
+    TIMER = "timer"
+    DEADLINE = "deadline"
+    SCHEDULE = "schedule"
+    GROUPING = "grouping"
+    PRUNING = "pruning"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.http import HttpResponse
 
 from durable_tasks.admin.screen import Screen
-from durable_tasks.insight import failures, limits, shares, stats
+from durable_tasks.insight import failures, limits, set_aside, shares, stats
 from durable_tasks.insight.branches import TIMEOUT
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.words import roughly
@@ -48,6 +48,9 @@ def view(screen: Screen) -> HttpResponse:
         outbox=_figure(pulse.outbox),
         timers=_figure(pulse.timers),
         queues=[(queue, _figure(queue.ready)) for queue in pulse.queues],
+        postponed=_figure(found.postponed) if found.postponed.count else None,
+        set_aside=found.set_aside[: set_aside.MAX_ITEMS],
+        more_set_aside=len(found.set_aside) > set_aside.MAX_ITEMS,
         lines=found.lines,
         more_lines=len(found.lines) == limits.MAX_GROUPS,
         workers=[(worker, roughly(pulse.now - worker.heartbeat_at)) for worker in pulse.workers],

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from durable_tasks.events.facts import OPAQUE, Facts, Path, rank, token
 from durable_tasks.values.tree import Node
 
+_FEW = 50
+
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "gt": operator.gt,
     "gte": operator.ge,
@@ -30,6 +32,10 @@ class Condition(NamedTuple):
             return _comparison(path, COMPARISONS[lookup], operand)
         tokens = {token(node) for node in (operand if lookup == "in" else [operand])} - {OPAQUE}
         wanted = {"exact": True, "in": True, "ne": False}[lookup]
+        if len(tokens) > _FEW:
+            # A fifth of the memory of a set. No token holds a NUL.
+            joined = "\0".join(["", *tokens, ""])
+            return lambda facts: f"\0{facts.token_at(path)}\0" in joined
         return lambda facts: (facts.token_at(path) in tokens) is wanted
 
 

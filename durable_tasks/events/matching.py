@@ -12,10 +12,22 @@ from durable_tasks.events.conditions import Condition, load_conditions
 from durable_tasks.events.facts import Facts, Path
 from durable_tasks.values.previews import render, short_name
 
-__all__ = ["Facts", "describe", "hash_tokens", "index_key", "matches", "read_payload"]
+__all__ = [
+    "Facts",
+    "compile_conditions",
+    "describe",
+    "hash_tokens",
+    "index_key",
+    "matches",
+    "read_payload",
+]
+
+Test = Callable[[Facts], bool]
+
+# Conditions of this many bytes are costly to compile.
+LONG = 1_000
 
 _SYMBOLS = {"exact": "=", "ne": "!=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
-_LONG_CONDITIONS = 1_000
 _VALUES_SHOWN = 10
 
 
@@ -38,7 +50,7 @@ def hash_tokens(name: str, shape: str, tokens: Iterable[str]) -> int:
     return int.from_bytes(digest, "big", signed=True)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16_384)
 def _paths(shape: str) -> tuple[Path, ...]:
     try:
         return tuple(tuple(map(str, path)) for path in json.loads(shape or "[]"))
@@ -49,20 +61,27 @@ def _paths(shape: str) -> tuple[Path, ...]:
 def matches(conditions: str, facts: Facts) -> bool:
     if conditions == "[]":
         return True
-    compile_all = _compile_short if len(conditions) < _LONG_CONDITIONS else _compile_long
+    return (_compile_short if len(conditions) < LONG else _compile_long)(conditions)(facts)
+
+
+def compile_conditions(conditions: str) -> Test:
     try:
-        return facts.readable and all(holds(facts) for holds in compile_all(conditions))
+        tests = [condition.compile() for condition in load_conditions(conditions)]
     except Exception:
-        return False
+        return lambda facts: False
 
+    def holds(facts: Facts) -> bool:
+        try:
+            return facts.readable and all(test(facts) for test in tests)
+        except Exception:
+            return False
 
-def _compile(conditions: str) -> list[Callable[[Facts], bool]]:
-    return [condition.compile() for condition in load_conditions(conditions)]
+    return holds
 
 
 # Two caches, so that memory stays bounded however long the `__in` lists are.
-_compile_short = lru_cache(maxsize=256)(_compile)
-_compile_long = lru_cache(maxsize=64)(_compile)
+_compile_short = lru_cache(maxsize=4096)(compile_conditions)
+_compile_long = lru_cache(maxsize=64)(compile_conditions)
 
 
 def describe(name: str, conditions: str) -> str:

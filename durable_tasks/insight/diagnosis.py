@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from durable_tasks.insight import limits, load
+from durable_tasks.insight import limits, load, set_aside
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.stats import START_A_WORKER
 from durable_tasks.insight.words import roughly
@@ -46,6 +46,8 @@ def read(execution: Execution, now: datetime) -> Diagnosis | None:
             problem = f"Events wait for dispatch, and no worker is alive. {START_A_WORKER}"
         elif outbox.lag > _NOTABLE_LAG:
             problem = f"Dispatch is {roughly(outbox.lag)} behind, so its event may be on its way."
+    if aside := [item for item in set_aside.items() if item.execution_id == execution.id]:
+        problem = f"{aside[0].what} this execution is set aside. {aside[0].reason}"
     may_skip = record is None or record.kind in (Kind.SLEEP, Kind.STEP)
     return Diagnosis(
         _sentence(execution, record, wake_at, now),

@@ -147,7 +147,7 @@ def listeners(name: str, payload: str) -> Parties:
         shapes = audience.shapes_in_use([name]).get(name, [])
         keys = [(name, shape, matching.index_key(name, shape, facts)) for shape in shapes]
         candidates = audience.candidates(keys, MAX_RECEIVERS)
-        ids = [found.id for found in candidates if matching.matches(found.conditions, facts)]
+        ids = [found.id for found in candidates if found.matches(facts)]
         rows = db.query(_LISTENERS, [db.array(ids)])
     return Parties([Party(*row) for row in rows], len(candidates) >= MAX_RECEIVERS)
 

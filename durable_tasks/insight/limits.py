@@ -39,6 +39,8 @@ def lines() -> list[Line]:
 
 def in_words(group: str, task_name: str) -> str:
     """As in "the concurrency limit for 'acme'"."""
+    if group.startswith(gates.UNGROUPED):
+        return "others whose key is still to be computed"
     kind, _, rest = group.partition(" ")
     key = rest.removeprefix(task_name).strip()
     rule = "the rate limit" if kind == "rate" else "the concurrency limit"

@@ -16,7 +16,7 @@ from durable_tasks.storage.clock import NOW
 def by_index() -> Iterator[None]:
     """Keep the planner from reading a whole table in the hope of filling a LIMIT early."""
     with transaction.atomic(using=conf.get().database):
-        db.query("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
+        db.script("SET LOCAL enable_seqscan = off; SET LOCAL jit = off")
         yield
         # Or the settings would last for the rest of the caller's transaction.
         db.roll_back()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from durable_tasks.insight import failures, limits, load, reading, shares
+from durable_tasks.insight import failures, limits, load, reading, set_aside, shares
 from durable_tasks.insight.failures import FailureGroup
 from durable_tasks.insight.load import Backlog, QueueLoad, WorkerInfo
 from durable_tasks.insight.shares import RaceShares
@@ -30,11 +30,14 @@ class Pulse:
 @dataclass(frozen=True)
 class Stats:
     pulse: Pulse
-    # Sentences about work that is due and that nobody will do.
+    # Sentences about work that is due and that nobody will do, or can do.
     problems: list[str]
     failures: list[FailureGroup]
     races: list[RaceShares]
     lines: list[limits.Line]
+    set_aside: list[set_aside.Item]
+    # How many events and ends are matched and still to be copied.
+    postponed: Backlog
 
 
 def pulse(count_limit: int = load.COUNT_LIMIT) -> Pulse:
@@ -55,7 +58,12 @@ def read() -> Stats:
     current = pulse()
     with reading.by_index():
         groups, races = failures.groups(), shares.read()
-    return Stats(current, problems(current), groups, races, limits.lines())
+    found, aside, postponed = problems(current), set_aside.items(), set_aside.count_postponed()
+    if aside:
+        items = counted(len(aside), "item", capped=len(aside) == set_aside.COUNT_LIMIT)
+        found.append(f"Workers have set aside {items} that they could not process.")
+    backlog = Backlog(postponed, capped=postponed == set_aside.COUNT_LIMIT)
+    return Stats(current, found, groups, races, limits.lines(), aside, backlog)
 
 
 def problems(current: Pulse) -> list[str]:

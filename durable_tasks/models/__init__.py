@@ -4,9 +4,12 @@ from durable_tasks.models.burst import Burst
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
+from durable_tasks.models.numbering import Numbering
+from durable_tasks.models.postponed_delivery import PostponedDelivery
 from durable_tasks.models.progress import Progress
 from durable_tasks.models.release import Release, TaskCode
 from durable_tasks.models.schedule import Schedule, Trigger
+from durable_tasks.models.set_aside import SetAside
 from durable_tasks.models.step import Step
 from durable_tasks.models.subscription import Subscription
 from durable_tasks.models.worker import Worker
@@ -16,9 +19,12 @@ __all__ = [
     "EmittedEvent",
     "Execution",
     "FailedAttempt",
+    "Numbering",
+    "PostponedDelivery",
     "Progress",
     "Release",
     "Schedule",
+    "SetAside",
     "Step",
     "Subscription",
     "TaskCode",

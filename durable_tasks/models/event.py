@@ -19,6 +19,8 @@ class EmittedEvent(EngineModel):
     subject = models.UUIDField(null=True)
     emitted_at = models.DateTimeField()
     xid = models.BigIntegerField()
+    # A time by which it had committed, noted where `xid` may be that of another server.
+    committed_by = models.DateTimeField(null=True)
 
     state = models.TextField(choices=Dispatch, db_default=Dispatch.PENDING)
     # Its place in the one order of dispatch. Ids cannot serve: they commit out of order.

@@ -9,6 +9,7 @@ from durable_tasks.exceptions import Cancelled, ReplayMismatch, Suspended, Usage
 from durable_tasks.replay import announcements
 from durable_tasks.replay.host import Host
 from durable_tasks.states import Cancellation, Kind, Outcome
+from durable_tasks.storage import sizes
 from durable_tasks.storage.rows import Address, Claim, Record
 from durable_tasks.storage.writes import Answer, HandBack, Release, Save, Signal, Write
 from durable_tasks.values.codec import encode
@@ -116,6 +117,8 @@ class Journal:
                 f"{address.key!r} would take the history past MAX_STEPS={conf.get().max_steps}. "
                 "Use ctx.continue_as_new() in long loops, or hand the work to child tasks."
             )
+        if self.claim.history_bytes > conf.get().max_history_bytes:
+            self._refuse_to_grow(address)
         if self.claim.cancellation == Cancellation.REQUESTED and not self.shields:
             self._deliver_cancellation(address, kind)
 
@@ -135,9 +138,12 @@ class Journal:
     def accept(self, answer: Answer, address: Address, kind: Kind) -> Record:
         if answer is Signal.CANCEL:
             return self._deliver_cancellation(address, kind)
+        if answer is Signal.PAST_LIMIT:
+            self._refuse_to_grow(address)
         if isinstance(answer, Signal):
             self.stop()
         self.advanced, self._last_recorded = True, None
+        self.claim.history_bytes += answer.size
         if kind is Kind.STEP:
             self.claim.crashes = 0
         return self._unless_cancelled(answer)
@@ -169,6 +175,10 @@ class Journal:
         if ran and digest is not None and digest != record.fingerprint:
             self.host.arguments_changed(self.claim, address, record)
         self.host.replayed(self.claim, address, record)
+
+    def _refuse_to_grow(self, address: Address) -> NoReturn:
+        subject = f"At {address.key!r} the history comes to"
+        raise UsageError(sizes.history_too_large(subject, self.claim.history_bytes))
 
     def _deliver_cancellation(self, address: Address, kind: Kind) -> Record:
         answer = self.host.write(Save(self.claim, address, kind, Outcome.CANCELLED))

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
+from copy import copy
 from datetime import timedelta
 from functools import lru_cache
 from itertools import pairwise
@@ -19,6 +20,7 @@ from uuid import UUID
 
 from django.db import connections
 
+from durable_tasks import conf
 from durable_tasks.client import registry
 from durable_tasks.events.base import event_class
 from durable_tasks.exceptions import DurableTaskError
@@ -27,7 +29,7 @@ from durable_tasks.replay.run import run
 from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.replay.waits import read_arrivals
 from durable_tasks.states import Cancellation, Kind, Outcome
-from durable_tasks.storage import snapshots
+from durable_tasks.storage import histories, sizes, snapshots
 from durable_tasks.storage.rows import Address, Claim, Record
 from durable_tasks.storage.wait_changes import is_race
 from durable_tasks.storage.writes import (
@@ -68,11 +70,23 @@ def rehearse() -> Iterator[tuple[UUID, Finding | None]]:
     while True:
         with snapshots.live_page(after, PAGE) as claims:
             branches = snapshots.open_branches(claims)
-            found = [(claim.execution_id, _rehearse(claim, branches)) for claim in claims]
+            found = [
+                (c.execution_id, _rehearse(c, branches) if c.is_loaded else _rehearse_large(c))
+                for c in claims
+            ]
         if not found:
             return
         after = found[-1][0]
         yield from found
+
+
+def _rehearse_large(claim: Claim) -> Finding | None:
+    """On a copy, so that only one large history is in memory at a time."""
+    (size,) = histories.measure([claim])
+    if size > conf.get().max_history_bytes:
+        return Finding(claim.task_name, "", sizes.history_too_large("Its history has", size))
+    histories.complete(claim := copy(claim))
+    return _rehearse(claim, snapshots.open_branches([claim]))
 
 
 def _rehearse(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None:

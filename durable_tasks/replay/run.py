@@ -13,7 +13,7 @@ from durable_tasks.replay.host import Host
 from durable_tasks.replay.journal import Journal
 from durable_tasks.states import Cancellation, Status
 from durable_tasks.storage.rows import Claim
-from durable_tasks.storage.writes import BackOff, Finish, HandBack, Release
+from durable_tasks.storage.writes import BackOff, Finish, HandBack, Load, Release, Signal
 from durable_tasks.values.codec import decode_arguments, encode
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.raised import leaves
@@ -30,6 +30,8 @@ def run(claim: Claim, host: Host) -> None:
 
 
 def _run(claim: Claim, host: Host) -> None:
+    if not claim.is_loaded and host.write(Load(claim)) is not Signal.DONE:
+        return
     task = registry.get(claim.task_name)
     journal = Journal(claim, host)
     release: Release | None = None

@@ -5,10 +5,12 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import uuid5
 
-from durable_tasks.exceptions import UsageError
+from durable_tasks import conf
+from durable_tasks.exceptions import SerializationError, UsageError
+from durable_tasks.parsing import show
 from durable_tasks.replay.journal import Journal
 from durable_tasks.storage.rows import Address
-from durable_tasks.storage.writes import Report
+from durable_tasks.storage.writes import Answer, Report, Signal
 from durable_tasks.values.codec import encode
 
 current: "ContextVar[StepInfo | None]" = ContextVar("durable_tasks.step", default=None)
@@ -38,13 +40,24 @@ class StepInfo:
 
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the execution's progress."""
-        self._journal.host.write(
-            Report(self._journal.claim, encode_report(fields), (), is_new=True)
+        send_report(
+            self._journal, Report(self._journal.claim, encode_report(fields), (), is_new=True)
         )
 
 
 def encode_report(fields: dict[str, Any]) -> dict[str, str]:
     return {name: encode(value, name) for name, value in fields.items()}
+
+
+def send_report(journal: Journal, report: Report) -> Answer:
+    answer = journal.host.write(report)
+    if answer is Signal.PAST_LIMIT:
+        raise SerializationError(
+            f"Cannot report {show(list(report.fields))}: with the earlier fields, the progress is "
+            f"over the limit of {conf.get().max_value_bytes:,} bytes. Report under the same few "
+            "names, or raise DURABLE_TASKS['MAX_VALUE_BYTES']."
+        )
+    return answer
 
 
 def current_step() -> StepInfo:

@@ -1,5 +1,6 @@
 """Finding the subscriptions that an event is for, without its class and without a scan."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from durable_tasks.events import matching
-from durable_tasks.storage import db
+from durable_tasks.storage import db, long_filters
 from durable_tasks.storage.deliveries import Delivery
 
-# Loading stops at this many bytes of payloads, however few events that makes.
-MAX_BATCH_BYTES = 16 * 2**20
+# One transaction stops matching after this many tries, matches or seconds.
+MAX_CHECKS = 200_000
+MAX_MATCHES = 5_000
+TIME_SLICE = 0.2
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Outgoing:
     emitted_at: datetime
     xid: int
     sequence: int
+    committed_by: datetime | None
     dedupe_key: str | None = None
     subject: UUID | None = None
     served_until: UUID | None = None
@@ -44,40 +48,54 @@ class Listener(NamedTuple):
     event_name: str
     shape: str
     index_key: int
-    conditions: str
+    # None where they are long.
+    conditions: str | None
+    continuation: int
     is_mailbox: bool
     since: datetime | None
     mark: int
     xid: int
     snapshot: str
+    created_at: datetime
     read_until: int | None
 
     def wants(self, event: Outgoing) -> bool:
         if self.read_until is not None and event.sequence <= self.read_until:
             return False
         asked_for = self.since is not None and event.emitted_at >= self.since
-        return (asked_for or not self._came_after(event)) and matching.matches(
-            self.conditions, event.facts
-        )
+        return (asked_for or not self._came_after(event)) and self.matches(event.facts)
+
+    def matches(self, facts: matching.Facts) -> bool:
+        if self.conditions is None:
+            return long_filters.load(self.execution_id, self.id, self.continuation)(facts)
+        return matching.matches(self.conditions, facts)
 
     def _came_after(self, event: Outgoing) -> bool:
         """Whether the event had already committed when this subscription was made."""
-        if event.id > self.mark:
+        # The times come first: after a move, the two transaction ids may be of different servers.
+        if event.id > self.mark or event.emitted_at > self.created_at:
             return False
+        if event.committed_by and event.committed_by < self.created_at:
+            return True
         next_xid, open_xids = _parse_snapshot(self.snapshot)
         return event.xid == self.xid or (event.xid < next_xid and event.xid not in open_xids)
 
     def delivery(self, event: Outgoing) -> Delivery:
-        return Delivery(self.id, self.execution_id, event.sequence, event.id)
+        return Delivery(self.id, self.execution_id, event.sequence, event.id, len(event.payload))
 
 
 @lru_cache(maxsize=256)
 def _parse_snapshot(snapshot: str) -> tuple[int, frozenset[int]]:
-    _, next_xid, open_xids = snapshot.split(":")
-    return int(next_xid), frozenset(int(xid) for xid in open_xids.split(",") if xid)
+    try:
+        _, next_xid, open_xids = snapshot.split(":")
+        return int(next_xid), frozenset(int(xid) for xid in open_xids.split(",") if xid)
+    except ValueError:
+        # One damaged row must not stop the event for everyone else.
+        return 0, frozenset()
 
 
-LISTENER = ", ".join(f"sub.{name}" for name in Listener._fields)
+_SHORT = f"CASE WHEN octet_length(sub.conditions) < {matching.LONG} THEN sub.conditions END"
+LISTENER = ", ".join(_SHORT if name == "conditions" else f"sub.{name}" for name in Listener._fields)
 _LIVE = "state = 'live' AND target IS NULL"
 _OF_NAME = f"{_LIVE} AND event_name = name"
 
@@ -117,17 +135,28 @@ class Audience:
         self._by_key: dict[Key, list[Listener]] = defaultdict(list)
         for listener in listeners:
             self._by_key[listener.event_name, listener.shape, listener.index_key].append(listener)
-        self.checks = 0
+        self._checks = self._matches = 0
+        self._until = time.monotonic() + TIME_SLICE
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether one transaction has matched enough."""
+        return (
+            self._checks >= MAX_CHECKS
+            or self._matches >= MAX_MATCHES
+            or time.monotonic() > self._until
+        )
 
     def serve(self, event: Outgoing, keys: Sequence[Key]) -> list[Listener]:
         served: list[Listener] = []
         for key in keys:
             if listeners := self._by_key.get(key):
-                self.checks += len(listeners)
+                self._checks += len(listeners)
                 wanting = [listener for listener in listeners if listener.wants(event)]
                 if done := {listener.id for listener in wanting if not listener.is_mailbox}:
                     listeners[:] = [listener for listener in listeners if listener.id not in done]
                 served += wanting
+        self._matches += len(served)
         return served
 
 

@@ -1,41 +1,60 @@
-"""Giving groups, in bulk, to ready executions that were inserted without them.
+"""Giving groups to executions that were inserted without them.
 
-Only a worker that knows a task can compute its keys, so triggers, ticks and debounced starts
-leave that to the claim. A few claims at a time would take minutes to get past one tenant's backlog.
+A group comes from a `key` function, which is the project's code and may be slow. So what triggers,
+ticks and debounced starts insert waits in a line of its task, and the keys are computed outside any
+transaction.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from uuid import UUID
 
-from durable_tasks.storage import bursts, db, gates
+from durable_tasks.states import Job
+from durable_tasks.storage import bursts, db, gates, hints, locks, set_aside, sizes
 from durable_tasks.storage.claims import KNOWN, READY, Scope
+from durable_tasks.storage.gates import Gate, Groups, Ungrouped
 
-# How far into each queue one transaction looks, and how much of their arguments it loads.
+# How far into each queue, and into a task's line, one transaction goes.
 BATCH = 2_000
-MAX_BYTES = 16 * 2**20
+PAGE = 500
 
 _HEADS = f"""
-SELECT id FROM (
-    SELECT head.id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-    FROM unnest(%(queues)s::text[]) queues (name), LATERAL (
-        SELECT id, task_name, limit_group, rate_group, started_at, octet_length(arguments) AS size
-        FROM durable_tasks_execution WHERE queue = queues.name AND {READY} AND {KNOWN}
-        ORDER BY priority DESC, ready_at, id LIMIT %(batch)s::int
-    ) head
-    WHERE (task_name = ANY(%(limited)s::text[]) AND limit_group IS NULL)
-        OR (task_name = ANY(%(rated)s::text[]) AND rate_group IS NULL AND started_at IS NULL)
-) sized WHERE bytes_before < %(bytes)s::bigint
+SELECT head.id FROM unnest(%(queues)s::text[]) queues (name), LATERAL (
+    SELECT id, task_name, limit_group, rate_group, started_at
+    FROM durable_tasks_execution WHERE queue = queues.name AND {READY} AND {KNOWN}
+    ORDER BY priority DESC, ready_at, id LIMIT %(batch)s::int
+) head
+WHERE (task_name = ANY(%(limited)s::text[]) AND limit_group IS NULL)
+    OR (task_name = ANY(%(rated)s::text[]) AND rate_group IS NULL AND started_at IS NULL)
 """
 
 # The condition is spelt so that no plan can read the whole ready queue for it.
-_LOCK = f"""
-SELECT debounced, id, task_name, arguments, started_at IS NULL, rate_group
-FROM durable_tasks_execution
+_LOCK_HEADS = f"""
+SELECT id, debounced FROM durable_tasks_execution
 WHERE id = ANY(ARRAY({_HEADS})) AND ({READY}) IS TRUE FOR NO KEY UPDATE SKIP LOCKED
 """
 
+_MOVE = f"""
+UPDATE durable_tasks_execution SET parked_behind = '{gates.UNGROUPED}' || task_name
+WHERE id = ANY(%s::uuid[]) AND NOT debounced
+"""
 
-def group(scope: Scope, queues: Collection[str]) -> None:
-    """Put those at the head of these queues in line for their groups."""
+_LINES = f"SELECT name FROM unnest(%s::text[]) name, {gates.first_ungrouped('name', 1)} head"
+
+_PAGE = f"""
+SELECT id, arguments, started_at IS NULL, rate_group FROM (
+    SELECT *, sum(octet_length(arguments)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes
+    FROM {gates.first_ungrouped("%s::text", PAGE)} head WHERE id <> ALL(%s::uuid[])
+) sized WHERE bytes - octet_length(arguments) < {sizes.BATCH}
+"""
+
+_STILL_IN_LINE = f"""
+SELECT id FROM durable_tasks_execution
+WHERE id = ANY(%s::uuid[]) AND starts_with(parked_behind, '{gates.UNGROUPED}') IS TRUE
+"""
+
+
+def move_into_lines(scope: Scope, queues: Collection[str]) -> None:
+    """Clear the heads of these queues. A few claims at a time would take minutes to do that."""
     if not queues:
         return
     params = {
@@ -44,15 +63,44 @@ def group(scope: Scope, queues: Collection[str]) -> None:
         "limited": db.text_array([name for name, gate in scope.gates.items() if gate.limit]),
         "rated": db.text_array([name for name, gate in scope.gates.items() if gate.rate]),
         "batch": BATCH,
-        "bytes": MAX_BYTES,
     }
     with db.transaction():
-        found = [(row[0], gates.Ungrouped(*row[1:])) for row in db.query(_LOCK, params)]
-        last = bursts.close_due([each.id for debounced, each in found if debounced])
+        found = dict(db.query(_LOCK_HEADS, params))
         # A burst that goes on has no last arguments yet. Its claim will put it back.
-        settled = [
-            each._replace(arguments=last[each.id]) if debounced else each
-            for debounced, each in found
-            if not debounced or each.id in last
-        ]
-        gates.line_up(settled, scope.gates)
+        bursts.close_due([id_ for id_, debounced in found.items() if debounced])
+        db.query(_MOVE, [db.array(found)])
+        hints.after_commit(hints.Hint.UNGROUPED)
+
+
+def lines(task_names: Collection[str]) -> list[str]:
+    """Which of these tasks have executions in line."""
+    rows = db.query(_LINES, [db.text_array(list(task_names))]) if task_names else []
+    return [name for (name,) in rows]
+
+
+def page(task_name: str, without: Collection[UUID] = ()) -> list[Ungrouped]:
+    return [Ungrouped(*row) for row in db.query(_PAGE, [task_name, db.array(without)])]
+
+
+def group(grouped: Mapping[Ungrouped, Groups], gate: Gate) -> int:
+    """Move those that are still in line to their groups. Returns how many there were."""
+    ids = [db.array(each.id for each in grouped)]
+    with db.transaction():
+        # First, so that another worker with the same page cannot get ahead with its tail.
+        locks.lock_gates()
+        free = {id_ for (id_,) in db.query(f"{_STILL_IN_LINE} FOR NO KEY UPDATE SKIP LOCKED", ids)}
+        gates.line_up({each: groups for each, groups in grouped.items() if each.id in free}, gate)
+        locked = (
+            [id_ for (id_,) in db.query(_STILL_IN_LINE, ids)] if len(free) < len(grouped) else []
+        )
+        set_aside.note(Job.GROUPING, locked)
+    return len(free) + len(locked)
+
+
+def group_here(scope: Scope) -> int:
+    """A page of each line, with the keys computed on this thread."""
+    count = 0
+    for name in lines(scope.gates):
+        gate = scope.gates[name]
+        count += group({each: gate.groups(each.arguments) for each in page(name)}, gate)
+    return count

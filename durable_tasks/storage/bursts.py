@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from uuid import UUID
 
-from durable_tasks.storage import db, hints, starts
+from durable_tasks.storage import db, hints, sizes, starts
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim, NewExecution
 from durable_tasks.values.flow import Debounce
@@ -49,7 +49,8 @@ WITH closed AS (
 )
 UPDATE durable_tasks_execution execution SET arguments = closed.arguments, debounced = false
 FROM closed WHERE {db.by_key("execution.id", "closed.execution_id")}
-RETURNING execution.id, execution.arguments
+RETURNING execution.id,
+    CASE WHEN octet_length(execution.arguments) <= {sizes.LARGE} THEN execution.arguments END
 """
 
 _POSTPONE = f"""
@@ -96,8 +97,8 @@ def start(execution: NewExecution, debounce: Debounce) -> UUID:
                     return execution.id
 
 
-def close_due(execution_ids: Collection[UUID]) -> dict[UUID, str]:
-    """Give these locked executions their last arguments, if due. Returns those that were."""
+def close_due(execution_ids: Collection[UUID]) -> dict[UUID, str | None]:
+    """Give these locked executions their last arguments, if due. Returns those, unless large."""
     return dict(db.query(_CLOSE, [db.array(execution_ids)])) if execution_ids else {}
 
 
@@ -107,7 +108,8 @@ def close(claims: Sequence[Claim]) -> list[Claim]:
     if not debounced:
         return list(claims)
     for id_, arguments in close_due(debounced).items():
-        debounced.pop(id_).arguments = arguments
+        claim = debounced.pop(id_)
+        claim.arguments, claim.is_loaded = arguments or "", claim.is_loaded and bool(arguments)
     # Extended since, or being extended by a start that has not committed yet.
     for (delay,) in db.query(_POSTPONE, [db.array(debounced)]) if debounced else ():
         hints.timer_set(delay)

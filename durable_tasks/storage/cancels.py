@@ -44,8 +44,13 @@ UPDATE durable_tasks_step SET status = 'cancelled', finished_at = {NOW}
 WHERE execution_id = ANY(%s::uuid[]) AND status = 'open'
 """
 
-_LIVE_CHILDREN = f"""
-SELECT child.id, parent.cancel_reason FROM durable_tasks_execution parent,
+# The database writes the requests, since a map may have very many children.
+_CASCADE = f"""
+INSERT INTO durable_tasks_emittedevent (name, payload, subject, emitted_at, xid)
+SELECT '{outbox.CANCEL}',
+    json_build_object('reason', parent.cancel_reason, 'force', %s::bool)::text,
+    child.id, {NOW}, {db.XID}
+FROM durable_tasks_execution parent,
     {db.lookup("durable_tasks_execution", "child", "child.parent_id = parent.id")}
 WHERE parent.id = ANY(%s::uuid[]) AND child.status IN {db.LIVE} AND NOT child.detached
 ORDER BY child.held DESC, child.id
@@ -96,5 +101,5 @@ def _cascade(parent_ids: Collection[UUID], *, force: bool) -> None:
     Held children come first, or the end of a running one would let them in.
     """
     if parent_ids:
-        children = db.query(_LIVE_CHILDREN, [db.array(parent_ids)])
-        outbox.insert([outbox.cancel_request(id_, reason, force) for id_, reason in children])
+        db.query(_CASCADE, [force, db.array(parent_ids)])
+        hints.after_commit(hints.Hint.DISPATCH)

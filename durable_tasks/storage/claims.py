@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import bursts, db, gates, races, records, timers
+from durable_tasks.storage import bursts, db, gates, histories, races, sizes, timers
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.gates import Gate
 from durable_tasks.storage.rows import Claim
@@ -34,13 +34,16 @@ class Claimed(NamedTuple):
     taken: int
     suspect_ready: bool
     any_parked: bool
-    # Where one was held back that had come without a group, so that more may lie behind it.
+    # Where one had come without its group, so that more may lie behind it.
     ungrouped_queues: set[str]
 
 
-CLAIM_COLUMNS = """
-id, task_name, queue, arguments, created_at, attempt, crashes, continuation,
-cancellation, cancel_reason, parent_id, captured, limit_group, rate_group, debounced
+_IS_SMALL = f"octet_length(arguments) + coalesce(octet_length(captured), 0) <= {sizes.LARGE}"
+
+CLAIM_COLUMNS = f"""
+id, task_name, queue, CASE WHEN {_IS_SMALL} THEN arguments ELSE '' END, created_at, attempt,
+crashes, continuation, cancellation, cancel_reason, parent_id,
+CASE WHEN {_IS_SMALL} THEN captured END, limit_group, rate_group, debounced, {_IS_SMALL}
 """
 
 READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
@@ -99,6 +102,9 @@ _CLAIM_SUSPECT = _statement(_NAMED_QUEUES, f"{_SUSPECTS} FOR NO KEY UPDATE SKIP 
 
 _WORK_LEFT = f"""
 SELECT {timers.ANY_WORK}
+    OR EXISTS (
+        SELECT FROM unnest(%(tasks)s::text[]) known, {gates.first_ungrouped("known", 1)} head
+    )
     OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
     OR EXISTS (SELECT FROM durable_tasks_execution WHERE {READY} AND {KNOWN} AND {_SERVED})
 """
@@ -118,10 +124,9 @@ def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -
         now = time.monotonic()
         taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
         due = bursts.close(taken)
-        ungrouped = {c for c in due if gates.is_ungrouped(c, scope.gates)}
+        queues = {claim.queue for claim in due if gates.is_ungrouped(claim, scope.gates)}
         claims = gates.admit(due, scope.gates)
-        resumed = [claim for claim in claims if not claim.is_first]
-        races.settle_at_claim(records.load_histories(resumed))
+        resumed = [claim for claim in claims if not claim.is_first and claim.is_loaded]
+        races.settle_at_claim(histories.load_small(resumed))
     suspect_ready, any_parked = rows[0][:2]
-    queues = {claim.queue for claim in ungrouped.difference(claims)}
     return Claimed(claims, len(taken), suspect_ready, any_parked, queues)

@@ -10,7 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from durable_tasks.states import Cancellation
-from durable_tasks.storage import calls, db, gates, locks, progress, races, records, releases
+from durable_tasks.storage import (
+    calls,
+    db,
+    gates,
+    histories,
+    locks,
+    progress,
+    races,
+    records,
+    releases,
+)
+from durable_tasks.storage.locks import Patience
+from durable_tasks.storage.sizes import Room
 from durable_tasks.storage.writes import (
     Answer,
     BackOff,
@@ -18,6 +30,7 @@ from durable_tasks.storage.writes import (
     Finish,
     FlagChangedArguments,
     HandBack,
+    Load,
     Register,
     Release,
     Report,
@@ -26,31 +39,41 @@ from durable_tasks.storage.writes import (
     Write,
 )
 
+_Handler = Callable[[Sequence[Any], Room | None], Sequence[Answer] | None]
+
 # In this order: a step that timed out may still have a report in the batch that releases it.
-_HANDLERS: dict[type[Write], Callable[[Sequence[Any]], Sequence[Answer] | None]] = {
-    Report: progress.merge,
-    FlagChangedArguments: lambda flags: records.flag_changed_arguments(
+_HANDLERS: dict[type[Write], _Handler] = {
+    Load: lambda loads, room: (
+        histories.load_large(loads, room) if room else [Signal.LARGE] * len(loads)
+    ),
+    Report: lambda reports, room: progress.merge(reports, large=room is not None),
+    FlagChangedArguments: lambda flags, _: records.flag_changed_arguments(
         [flag.record_id for flag in flags]
     ),
-    Save: lambda saves: [stored.record for stored in calls.save(saves)],
-    Register: races.register,
-    Finish: releases.finish,
-    BackOff: releases.back_off,
-    HandBack: releases.hand_back,
-    Continue: releases.continue_as_new,
+    Save: lambda saves, _: [stored.record for stored in calls.save(saves)],
+    Register: lambda waits, room: races.register(waits, room),
+    Finish: lambda finishes, _: releases.finish(finishes),
+    BackOff: lambda back_offs, _: releases.back_off(back_offs),
+    HandBack: lambda hand_backs, _: releases.hand_back(hand_backs),
+    Continue: lambda continues, _: releases.continue_as_new(continues),
 }
 
 
 def commit(writes: Sequence[Write]) -> list[Answer]:
     """Apply the writes in one transaction, and answer each."""
+    return commit_batch(writes, Room(), Patience.WAIT)
+
+
+def commit_batch(writes: Sequence[Write], room: Room | None, patience: Patience) -> list[Answer]:
+    """The same for a writer. One that has no `room` reads nothing large, and answers `LARGE`."""
     with db.transaction():
-        answers = _fence(writes)
+        answers = _fence(writes, patience)
         by_type = defaultdict(list)
         for write in writes:
             if write not in answers:
                 by_type[type(write)].append(write)
         for type_, handler in _HANDLERS.items():
-            if (group := by_type.get(type_)) and (handled := handler(group)):
+            if (group := by_type.get(type_)) and (handled := handler(group, room)):
                 answers.update(zip(group, handled, strict=True))
         gates.released(
             [
@@ -70,8 +93,8 @@ def commit_with(work: Callable[[], Save]) -> Answer:
     """
     with db.user_transaction():
         save = work()
-        db.limit_silence()
-        if refusal := _fence([save]).get(save):
+        db.end_users_part()
+        if refusal := _fence([save], Patience.WAIT).get(save):
             db.roll_back()
             return refusal
         (stored,) = calls.save([save])
@@ -80,16 +103,16 @@ def commit_with(work: Callable[[], Save]) -> Answer:
         return stored.record
 
 
-def _fence(writes: Sequence[Write]) -> dict[Write, Answer]:
+def _fence(writes: Sequence[Write], patience: Patience) -> dict[Write, Answer]:
     """Lock the executions, and answer the writes that must not go ahead."""
-    locked = locks.lock_executions({write.claim.execution_id for write in writes})
+    locked, busy = locks.take({write.claim.execution_id for write in writes}, patience)
     now = time.monotonic()
     refusals: dict[Write, Answer] = {}
     for write in writes:
         claim = write.claim
         execution = locked.get(claim.execution_id)
         if execution is None or execution.claim != claim.token:
-            refusals[write] = Signal.FENCED
+            refusals[write] = Signal.LOCKED if claim.execution_id in busy else Signal.FENCED
             continue
         claim.confirmed_at = now
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason

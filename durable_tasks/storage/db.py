@@ -1,12 +1,14 @@
 """The connection, statements and transactions that the rest of `storage` is written with."""
 
 import json
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
@@ -15,15 +17,23 @@ from django.db import InterfaceError, OperationalError, ProgrammingError, connec
 from django.db import transaction as django_transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
+from psycopg import sql as sql_text
 
 from durable_tasks import conf
-from durable_tasks.storage import clock, prepared
+from durable_tasks.storage import clock, prepared, schema
 from durable_tasks.storage.link import ISOLATION, Link, Params, UTCLoader, set_all
+
+T = TypeVar("T")
+
+# How long a transaction that others depend on waits for a lock, which a project may be holding.
+LOCK_PATIENCE_MS = 100
 
 LIVE = "('pending', 'running', 'waiting')"
 XID = "pg_current_xact_id()::text::bigint"
 # Marks and sequence numbers are drawn from the events' ids, so all three can be compared.
-NEXT_NUMBER = "nextval(pg_get_serial_sequence('durable_tasks_emittedevent', 'id'))"
+NUMBERS = "pg_get_serial_sequence('durable_tasks_emittedevent', 'id')"
+NEXT_NUMBER = f"nextval({NUMBERS})"
+CURRENT_NUMBER = f"coalesce(pg_sequence_last_value({NUMBERS}), 0)"
 
 
 # Connection, read-only or timed out, session reset, deadlock, resources, locks, shutdown, I/O.
@@ -72,7 +82,7 @@ def query(sql: str, params: Params = None) -> list[Any]:
         with wrapper.cursor() as cursor:
             if wrapper.timezone is not UTC:
                 cursor.cursor.adapters.register_loader("timestamptz", UTCLoader)
-            cursor.execute(clock.shifted(sql), params)
+            cursor.execute(clock.shifted(schema.qualified(sql)), params)
             return list(cursor.fetchall()) if cursor.cursor.rownumber is not None else []
     except ProgrammingError as error:
         if isinstance(error.__cause__, errors.UndefinedTable | errors.UndefinedColumn):
@@ -87,10 +97,23 @@ def query(sql: str, params: Params = None) -> list[Any]:
 def query_often(sql: str, params: Sequence[Any]) -> list[Any]:
     """`query`, for a statement that callers run in loops: it gets prepared where that is safe."""
     if not _thread.link and not clock.offset:
-        rows = prepared.try_query(connection(), sql, params)
+        rows = prepared.try_query(connection(), schema.qualified(sql), params)
         if rows is not None:
             return rows
     return query(sql, params)
+
+
+def script(statements: str) -> None:
+    """Run several statements in one round trip, on Django's connection."""
+    wrapper = connection()
+    wrapper.ensure_connection()
+    raw = wrapper.connection
+    # The server refuses to prepare more than one, which the project's options could ask for.
+    threshold, raw.prepare_threshold = raw.prepare_threshold, None
+    try:
+        query(statements)
+    finally:
+        raw.prepare_threshold = threshold
 
 
 def given(columns: str) -> str:
@@ -183,9 +206,25 @@ def is_read_only(error: BaseException) -> bool:
     return isinstance(error.__cause__, errors.ReadOnlySqlTransaction)
 
 
-def limit_silence() -> None:
-    """Have the server end this transaction, and free its locks, if the client goes quiet."""
-    query(f"SET LOCAL idle_in_transaction_session_timeout = {patience_ms()}")
+def is_lock_timeout(error: BaseException) -> bool:
+    return isinstance(error.__cause__, errors.LockNotAvailable | errors.DeadlockDetected)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether any other statement would have failed as well."""
+    return is_transient(error) and not is_lock_timeout(error)
+
+
+def end_users_part() -> None:
+    """Between an atomic step's function and the engine's own writes, which lock the execution."""
+    role = connection().settings_dict["OPTIONS"].get("assume_role")
+    script(
+        # Left to the commit, a foreign key could wait for a row of the project's with that lock.
+        "SET CONSTRAINTS ALL IMMEDIATE;"
+        f"SET LOCAL role = {sql_text.Identifier(role).as_string() if role else 'DEFAULT'};"
+        # The server then frees the lock if this process freezes.
+        f"SET LOCAL idle_in_transaction_session_timeout = {patience_ms()}"
+    )
 
 
 def act_for(worker_id: UUID | None) -> None:
@@ -207,7 +246,7 @@ def patience_ms() -> int:
     return int(max(conf.get().lease.total_seconds(), 5) * 1000)
 
 
-def settings() -> dict[str, str]:
+def settings(*, impatient: bool = True) -> dict[str, str]:
     """The server settings that the engine's transactions run under."""
     return {
         # Statistics that date from an empty table must not talk the planner out of the indexes.
@@ -216,25 +255,47 @@ def settings() -> dict[str, str]:
         "enable_hashjoin": "off",
         "enable_mergejoin": "off",
         "jit": "off",
+        "IntervalStyle": "postgres",
         "statement_timeout": "0",
+        "idle_session_timeout": "0",
         "idle_in_transaction_session_timeout": str(patience_ms()),
+        **({"lock_timeout": str(LOCK_PATIENCE_MS)} if impatient else {}),
         **label(),
     }
 
 
-def transaction() -> AbstractContextManager[None]:
-    """An engine transaction, or a savepoint inside the one that is already open."""
+def transaction(*, impatient: bool = False) -> AbstractContextManager[None]:
+    """An engine transaction, or a savepoint inside the one that is already open.
+
+    An impatient one fails rather than wait long for a lock. A worker's own threads have no other.
+    """
     link = _thread.link
-    return link.transaction() if link else _transaction()
+    return link.transaction() if link else _transaction(impatient)
 
 
 @contextmanager
-def _transaction() -> Iterator[None]:
+def _transaction(impatient: bool) -> Iterator[None]:
     outermost = not in_transaction()
     with django_transaction.atomic(using=conf.get().database):
         if outermost:
-            query(f"SET TRANSACTION {ISOLATION}; {set_all(settings(), 'LOCAL')}")
+            own = set_all(settings(impatient=impatient), "LOCAL")
+            script(f"SET TRANSACTION {ISOLATION}; {own}")
         yield
+
+
+def giving_way(work: Callable[[], T], tries: float = math.inf) -> T:
+    """Do this in a transaction that lets go of its locks, and begins again, when it must wait."""
+    pause = 0.02
+    while True:
+        try:
+            with transaction(impatient=True):
+                return work()
+        except OperationalError as error:
+            tries -= 1
+            if not is_lock_timeout(error) or in_transaction() or not tries:
+                raise
+        time.sleep(pause)
+        pause = min(pause * 2, 1)
 
 
 def user_transaction() -> AbstractContextManager[object]:

@@ -11,6 +11,8 @@ from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import OperationalError
+
 from durable_tasks.storage import db, locks, refreshes, schedules
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.refreshes import LIVE_RELEASES
@@ -122,10 +124,16 @@ def _replace(code: Declarations, mine: set[str], worker_id: UUID) -> None:
     # Dispatch reads them with one statement, so it sees all the old or all the new.
     db.query(f"DELETE FROM durable_tasks_trigger WHERE {_MINE} OR ({_ABANDONED})", params)
     db.apply(_ADD_TRIGGERS, [each._asdict() for each in code.triggers if each.task_name in mine])
-    db.query(
-        f"DELETE FROM durable_tasks_schedule WHERE in_code "
-        f"AND name <> ALL(%(kept)s::text[]) AND ({_MINE} OR ({_ABANDONED}))",
-        params,
-    )
-    schedules.put(entries, in_code=True)
+    try:
+        with db.transaction():
+            db.query(
+                f"DELETE FROM durable_tasks_schedule WHERE in_code "
+                f"AND name <> ALL(%(kept)s::text[]) AND ({_MINE} OR ({_ABANDONED}))",
+                params,
+            )
+            schedules.put(entries, in_code=True)
+    except OperationalError as error:
+        # Someone is pausing one. Dispatch waits for the triggers, so that is left to the next time.
+        if not db.is_lock_timeout(error):
+            raise
     refreshes.note_code({name: code.fingerprints[name] for name in mine})

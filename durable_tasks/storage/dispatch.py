@@ -1,34 +1,46 @@
 """Emptying the outbox. One worker does so at a time, which gives events one order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
-from durable_tasks.storage import audience, db, deliveries, ends, locks, outbox, requests, triggers
+from durable_tasks.states import Job
+from durable_tasks.storage import (
+    audience,
+    db,
+    deliveries,
+    ends,
+    locks,
+    outbox,
+    requests,
+    set_aside,
+    sizes,
+    triggers,
+)
 from durable_tasks.storage.audience import Audience, Key, Outgoing
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.deliveries import Delivery
+from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.rows import NewEvent
 
 BATCH = 500
-# Bounds on one transaction: the subscriptions it loads, and the matches it tries and makes.
+# Bounds on one transaction: the index keys that it computes, and the subscriptions that it loads.
+MAX_KEYS = 20_000
 MAX_LISTENERS = 2_000
-MAX_CHECKS = 200_000
-MAX_DELIVERIES = 5_000
 
 # By a flag and never by a cursor, since ids commit out of order. An event that has begun to be
 # served has its sequence number already, and so comes first.
+_HEAD = f"FROM durable_tasks_emittedevent WHERE {outbox.NEXT_IN_LINE} ORDER BY sequence, id"
+
 _PENDING = f"""
-SELECT id, name, payload, emitted_at, xid, coalesce(sequence, {db.NEXT_NUMBER}), dedupe_key,
-    subject, served_until,
+SELECT id, name, payload, emitted_at, xid, coalesce(sequence, {db.NEXT_NUMBER}), committed_by,
+    dedupe_key, subject, served_until,
     EXISTS (SELECT FROM durable_tasks_trigger WHERE event_name = sized.name OFFSET 0)
 FROM (
     SELECT *, sum(octet_length(payload)) OVER (ORDER BY sequence, id) AS bytes
-    FROM (
-        SELECT * FROM durable_tasks_emittedevent WHERE state = 'pending'
-        ORDER BY sequence, id LIMIT %s::int
-    ) head
+    FROM (SELECT * {_HEAD} LIMIT %s::int) head
 ) sized
-WHERE bytes - octet_length(payload) < {audience.MAX_BATCH_BYTES}
+WHERE bytes - octet_length(payload) < {sizes.BATCH}
 ORDER BY sized.sequence, id
 """
 
@@ -48,49 +60,76 @@ WHERE {db.by_key("event.id", "given.id")}
 """
 
 
-def dispatch() -> int | None:
+class _Manner(NamedTuple):
+    patience: Patience
+    # The tasks that have a limit or a rate.
+    gated: Collection[str]
+
+
+def dispatch(gated: Collection[str] = ()) -> int | None:
     """Handle the head of the outbox. Returns how many, or None if another worker is at it."""
-    with db.transaction():
-        if not locks.try_lock_dispatch():
-            return None
-        events = [Outgoing(*row) for row in db.query(_PENDING, [BATCH])]
-        if not events:
-            return 0
-        if events[0].served_until:
-            return _serve_in_pages(events[0])
-        # A transaction does one kind of work, so that it can take all its locks in one order.
-        if messages := [e for e in events if e.name in (outbox.CANCEL, outbox.RETRY)]:
-            return _handle_requests(messages)
-        return _serve(events)
+    return set_aside.in_batches(
+        Job.DISPATCH,
+        lambda patience: _dispatch(BATCH, _Manner(patience, gated)),
+        lambda event_id: _dispatch(1, _Manner(Patience.SKIP, gated), expected=int(event_id)),
+        _heads,
+        Patience,
+    )
 
 
-def _serve(events: list[Outgoing]) -> int:
+def _heads() -> Iterator[int]:
+    """Whichever event is first in line, so that going one by one keeps their order."""
+    for _ in range(BATCH):
+        rows = db.query(f"SELECT id {_HEAD} LIMIT 1")
+        if not rows:
+            return
+        yield rows[0][0]
+
+
+def _dispatch(limit: int, manner: _Manner, expected: int | None = None) -> int | None:
+    if not locks.try_lock_dispatch():
+        return None
+    events = [Outgoing(*row) for row in db.query(_PENDING, [limit])]
+    if not events or expected not in (None, events[0].id):
+        return 0
+    if events[0].served_until:
+        return _serve_in_pages(events[0], manner)
+    # A transaction does one kind of work, so that it can take all its locks in one order.
+    if messages := [e for e in events if e.name in (outbox.CANCEL, outbox.RETRY)]:
+        return _handle_requests(messages, manner.patience)
+    return _serve(events, manner)
+
+
+def _serve(events: list[Outgoing], manner: _Manner) -> int:
     duplicates = _duplicates(events)
     heard = [e for e in events if e.name != outbox.ENDED and e.id not in duplicates]
     shapes = audience.shapes_in_use({event.name for event in heard})
-    keys = _keys(heard, shapes)
+    if (most := max(map(len, shapes.values()), default=0)) * len(events) > MAX_KEYS:
+        events = events[: max(MAX_KEYS // most, 1)]
+    taken = {event.id for event in events}
+    keys = _keys([event for event in heard if event.id in taken], shapes)
     while True:
         wanted = {key for event in events for key in keys.get(event.id, ())}
         listeners = audience.candidates(wanted, MAX_LISTENERS + 1)
         if len(listeners) <= MAX_LISTENERS:
             break
         if len(events) == 1:
-            return _serve_in_pages(events[0])
+            return _serve_in_pages(events[0], manner)
         events = events[: max(len(events) // 4, 1)]
     if _gained_a_shape(shapes):
-        return _serve(events)
+        return _serve(events, manner)
 
     matched: list[Delivery] = []
     crowd = Audience(listeners)
     for count, event in enumerate(events, 1):
         matched += [found.delivery(event) for found in crowd.serve(event, keys.get(event.id, ()))]
-        if crowd.checks >= MAX_CHECKS or len(matched) >= MAX_DELIVERIES:
+        if crowd.is_spent:
             events = events[:count]
             break
 
     endings = [event for event in events if event.name == outbox.ENDED]
-    deliveries.deliver(matched + ends.announced(endings))
-    triggers.fire([event for event in events if event.id not in duplicates])
+    deliveries.deliver(matched + ends.announced(endings), patience=manner.patience)
+    triggers.fire([event for event in events if event.id not in duplicates], manner.gated)
     outbox.delete([ending.id for ending in endings])
     db.apply(
         _MARK,
@@ -107,17 +146,18 @@ def _serve(events: list[Outgoing]) -> int:
     return len(events)
 
 
-def _serve_in_pages(event: Outgoing) -> int:
+def _serve_in_pages(event: Outgoing, manner: _Manner) -> int:
     """Serve part of a large audience. The event stays pending, so nothing can overtake it."""
     shapes = audience.shapes_in_use([event.name])
     keys = _keys([event], shapes)[event.id]
     listeners = audience.page(keys, event.served_until, MAX_LISTENERS)
     if _gained_a_shape(shapes):
-        return _serve_in_pages(event)
-    deliveries.deliver([found.delivery(event) for found in Audience(listeners).serve(event, keys)])
+        return _serve_in_pages(event, manner)
+    matched = [found.delivery(event) for found in Audience(listeners).serve(event, keys)]
+    deliveries.deliver(matched, patience=manner.patience)
     served_until = listeners[-1].execution_id if len(listeners) >= MAX_LISTENERS else None
     if not served_until:
-        triggers.fire([event])
+        triggers.fire([event], manner.gated)
     state = "pending" if served_until else "dispatched"
     db.apply(
         _MARK,
@@ -153,9 +193,14 @@ def _duplicates(events: Sequence[Outgoing]) -> set[int]:
     return duplicates
 
 
-def _handle_requests(messages: list[Outgoing]) -> int:
+def _handle_requests(messages: list[Outgoing], patience: Patience) -> int:
     """Carry out the cancels, or else the retries, that lead the outbox."""
     alike = list(takewhile(lambda message: message.name == messages[0].name, messages))
-    requests.carry_out([NewEvent(m.name, m.payload, subject=m.subject) for m in alike])
-    outbox.delete([message.id for message in alike])
+    # Taking all for busy would never single out the one that fails.
+    patience = Patience.SKIP if patience is Patience.NONE else patience
+    busy = locks.take({m.subject for m in alike if m.subject}, patience).busy
+    set_aside.note(Job.DISPATCH, [m.id for m in alike if m.subject in busy])
+    if free := [message for message in alike if message.subject not in busy]:
+        requests.carry_out([NewEvent(m.name, m.payload, subject=m.subject) for m in free])
+        outbox.delete([message.id for message in free])
     return len(alike)

@@ -4,15 +4,15 @@ The caller holds the dispatch lock. `retry()` takes that too, so what has ended 
 """
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, deliveries, hints, locks
+from durable_tasks.states import Job
+from durable_tasks.storage import db, deliveries, hints, locks, set_aside
 from durable_tasks.storage.audience import Outgoing
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.deliveries import Delivery
-from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.storage.locks import Patience
 
 
 class Watcher(NamedTuple):
@@ -22,14 +22,6 @@ class Watcher(NamedTuple):
     is_map: bool
 
 
-class _End(NamedTuple):
-    at: datetime
-    # A JSON list with an `_OUTCOME` for each execution.
-    payload: str
-
-
-_OUTCOME = "json_build_array(id, status, result, error, cancel_reason)"
-
 WATCHER = """
 SELECT id, execution_id, target, EXISTS (
     SELECT FROM durable_tasks_execution child
@@ -37,20 +29,19 @@ SELECT id, execution_id, target, EXISTS (
 ) FROM durable_tasks_subscription sub
 """
 
-_EXECUTIONS = f"""
-SELECT id, finished_at,
-    CASE WHEN finished_at IS NOT NULL THEN json_build_array({_OUTCOME})::text END
-FROM durable_tasks_execution WHERE id = ANY(%s::uuid[])
-"""
+_SIZE = "coalesce(octet_length(result), 0) + coalesce(octet_length(error), 0) + 50"
 
-_MAPS = f"""
-SELECT given.map_id, ended.* FROM {db.given("parent_id uuid, map_id uuid")}, LATERAL (
-    SELECT max(finished_at), json_agg({_OUTCOME} ORDER BY map_index)::text
-    FROM durable_tasks_execution child
-    WHERE (child.parent_id, child.map_id) = (given.parent_id, given.map_id) AND NOT EXISTS (
-        SELECT FROM durable_tasks_execution live
-        WHERE live.map_id = given.map_id AND live.status IN {db.LIVE}
+# The targets that have ended or are gone, each with the size of its outcomes.
+_ENDED = f"""
+SELECT sub.target, coalesce(size, 0) FROM (
+    SELECT * FROM {db.given("execution_id uuid, target uuid")} WHERE NOT EXISTS (
+        SELECT FROM durable_tasks_execution
+        WHERE map_id = given.target AND status IN {db.LIVE} OFFSET 0
     )
+    OFFSET 0
+) sub, LATERAL (
+    SELECT sum({_SIZE})::bigint AS size FROM {deliveries.TARGETS}
+    HAVING count(*) = count(finished_at)
 ) ended
 """
 
@@ -94,15 +85,17 @@ def announced(events: Sequence[Outgoing]) -> list[Delivery]:
     return _deliveries([Watcher(*row) for row in rows], sequences)
 
 
-def look_up(watchers: Sequence[Watcher]) -> None:
+def look_up(watchers: Sequence[Watcher], patience: Patience) -> None:
     """Serve new watchers whose target has ended, and have the other targets announce theirs."""
-    targets = {watcher.target for watcher in watchers if not watcher.is_map}
     # With the targets locked, each has either ended already or will find itself watched.
-    locks.lock_executions(targets | {watcher.execution_id for watcher in watchers})
+    busy = locks.take({id_ for w in watchers for id_ in (w.target, w.execution_id)}, patience).busy
+    kept_out = {w for w in watchers if w.target in busy or w.execution_id in busy}
+    set_aside.note(Job.LOOK_BACK, [watcher.subscription_id for watcher in kept_out])
+    watchers = [watcher for watcher in watchers if watcher not in kept_out]
     db.query(
         "UPDATE durable_tasks_execution SET watched = true "
         "WHERE id = ANY(%s::uuid[]) AND NOT watched",
-        [db.array(targets)],
+        [db.array(watcher.target for watcher in watchers if not watcher.is_map)],
     )
     let_in({watcher.target for watcher in watchers if watcher.is_map})
     deliveries.deliver(
@@ -117,23 +110,10 @@ def let_in(map_ids: Collection[UUID]) -> None:
 
 
 def _deliveries(watchers: Sequence[Watcher], sequences: dict[UUID, int]) -> list[Delivery]:
-    maps = [{"parent_id": w.execution_id, "map_id": w.target} for w in watchers if w.is_map]
-    rows = db.apply(_MAPS, maps)
-    if targets := {watcher.target for watcher in watchers if not watcher.is_map}:
-        rows += db.query(_EXECUTIONS, [db.array(targets)])
-    ends = {id_: _End(at, payload) if at else None for id_, at, payload in rows}
-    ends |= {target: _vanished(target) for target in targets - ends.keys()}
+    targets = {w.target: {"execution_id": w.execution_id, "target": w.target} for w in watchers}
+    ended = dict(db.apply(_ENDED, list(targets.values())))
     return [
-        Delivery(
-            w.subscription_id, w.execution_id, sequences.get(w.target), None, end.at, end.payload
-        )
+        Delivery(w.subscription_id, w.execution_id, sequences.get(w.target), None, ended[w.target])
         for w in watchers
-        if (end := ends[w.target])
+        if w.target in ended
     ]
-
-
-def _vanished(execution_id: UUID) -> _End:
-    """An execution that was deleted will never end, and nobody should wait for that."""
-    error = ErrorInfo("ExecutionNotFound", f"Execution {execution_id} no longer exists.")
-    ((now,),) = db.query(f"SELECT {NOW}")
-    return _End(now, db.pack([[execution_id, "failed", None, error.dumps(), ""]]))

@@ -11,12 +11,18 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, hints, locks
+from durable_tasks.states import Job
+from durable_tasks.storage import db, hints, locks, set_aside
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim, NewExecution
 
 # How many executions one statement parks, or lets in once their limit is gone from the code.
 _BULK = 10_000
+
+# With a task's name: the line of its executions whose groups are still to be computed.
+UNGROUPED = "ungrouped "
+
+Groups = tuple[str | None, str | None]
 
 
 class Gate(NamedTuple):
@@ -24,15 +30,14 @@ class Gate(NamedTuple):
 
     limit: int | None
     rate: tuple[int, timedelta] | None
-    # The limit's and the rate's group for these stored arguments.
-    groups: Callable[[str], tuple[str | None, str | None]]
+    # The limit's and the rate's group for these stored arguments. It runs the project's code.
+    groups: Callable[[str], Groups]
 
 
 class Ungrouped(NamedTuple):
     """A ready execution that lacks a group which its task's gate calls for."""
 
     id: UUID
-    task_name: str
     arguments: str
     is_first: bool
     rate_group: str | None
@@ -157,6 +162,19 @@ WITH RECURSIVE groups AS (
 """
 
 
+def ungrouped(task_name: str) -> str:
+    return UNGROUPED + task_name
+
+
+def first_ungrouped(task_name: str, limit: int) -> str:
+    """A FROM item for the head of a task's line."""
+    return f"""LATERAL (
+        SELECT * {_FROM} line WHERE parked_behind = '{UNGROUPED}' || {task_name}
+            AND {set_aside.not_resting(Job.GROUPING, "line.id")}
+        ORDER BY priority DESC, ready_at, id LIMIT {limit}
+    )"""
+
+
 def park_excess(executions: Sequence[NewExecution], gate: Gate) -> list[NewExecution]:
     """Have a bulk start park at once what could not run anyway, so no claim has to."""
     n = gate.limit or (gate.rate[0] if gate.rate else 0)
@@ -170,27 +188,23 @@ def park_excess(executions: Sequence[NewExecution], gate: Gate) -> list[NewExecu
     return result
 
 
-def line_up(executions: Sequence[Ungrouped], gates: Mapping[str, Gate]) -> None:
-    """Park these locked executions behind their groups, and let in as many as there is room for."""
+def line_up(grouped: Mapping[Ungrouped, Groups], gate: Gate) -> None:
+    """Park these locked executions behind their groups, and let in as many as there is room for.
+
+    The caller holds the gates' lock.
+    """
     rows, groups = [], set()
-    for each in executions:
-        gate = gates[each.task_name]
-        limit_group, rate_group = gate.groups(each.arguments)
+    for each, (limit_group, rate_group) in grouped.items():
         rate_group = each.rate_group or rate_group
-        first = _needed(gate, limit_group, rate_group if each.is_first else None)[0]
-        groups.add(first)
+        needed = _needed(gate, limit_group, rate_group if each.is_first else None)
+        groups.update(needed[:1])
+        behind = needed[0].name if needed else None
         rows.append(
-            {
-                "id": each.id,
-                "limit_group": limit_group,
-                "rate_group": rate_group,
-                "behind": first.name,
-            }
+            {"id": each.id, "limit_group": limit_group, "rate_group": rate_group, "behind": behind}
         )
-    if rows:
-        db.apply(_LINE_UP, rows)
-        locks.lock_gates()
-        _let_in(groups)
+    db.apply(_LINE_UP, rows)
+    _let_in(groups)
+    hints.after_commit(hints.Hint.READY)
 
 
 def is_ungrouped(claim: Claim, gates: Mapping[str, Gate]) -> bool:
@@ -204,6 +218,10 @@ def is_ungrouped(claim: Claim, gates: Mapping[str, Gate]) -> bool:
 
 def admit(claims: Sequence[Claim], gates: Mapping[str, Gate]) -> list[Claim]:
     """Of fresh claims, in their own transaction: park those with no room, and return the rest."""
+    if lacking := {claim for claim in claims if is_ungrouped(claim, gates)}:
+        db.apply(_DECIDE, [_decision(claim, ungrouped(claim.task_name)) for claim in lacking])
+        hints.after_commit(hints.Hint.UNGROUPED)
+        claims = [claim for claim in claims if claim not in lacking]
     needs = {c: _needs(c, gates) for c in claims if c.task_name in gates}
     groups = {group.name: group for needed in needs.values() for group in needed}
     if not groups:
@@ -219,7 +237,7 @@ def admit(claims: Sequence[Claim], gates: Mapping[str, Gate]) -> list[Claim]:
             parked[claim] = full
         else:
             used.update({group.name: used[group.name] + 1 for group in needed})
-    db.apply(_DECIDE, [_decision(claim, parked.get(claim)) for claim in needs])
+    db.apply(_DECIDE, [_decision(c, parked[c].name if c in parked else None) for c in needs])
     # All at once, or the claims would have to work through a full group's whole backlog.
     db.apply(_PARK_LIMITED, _rows({group for group in parked.values() if not group.per}))
     db.apply(_PARK_RATED, _rows({group for group in parked.values() if group.per}))
@@ -245,7 +263,9 @@ def sweep(task_names: Collection[str], gates: Mapping[str, Gate]) -> bool:
         for name, task_name in db.query(f"{WITH_PARKED_GROUPS} SELECT * FROM groups"):
             if task_name in task_names:
                 gate = gates.get(task_name)
-                if gate and gate.rate and name.startswith("rate "):
+                if gate and name.startswith(UNGROUPED):
+                    hints.after_commit(hints.Hint.UNGROUPED)
+                elif gate and gate.rate and name.startswith("rate "):
                     groups.add(_Group(name, gate.rate[0], gate.rate[1].total_seconds()))
                 else:
                     limit = gate.limit if gate and name.startswith("limit ") else None
@@ -256,9 +276,6 @@ def sweep(task_names: Collection[str], gates: Mapping[str, Gate]) -> bool:
 
 def _needs(claim: Claim, gates: Mapping[str, Gate]) -> list[_Group]:
     gate = gates[claim.task_name]
-    if is_ungrouped(claim, gates):
-        claim.limit_group, rate_group = gate.groups(claim.arguments)
-        claim.rate_group = claim.rate_group or rate_group
     claim.limit = gate.limit
     return _needed(gate, claim.limit_group, claim.rate_group if claim.is_first else None)
 
@@ -272,12 +289,12 @@ def _needed(gate: Gate, limit_group: str | None, rate_group: str | None) -> list
     return needed
 
 
-def _decision(claim: Claim, behind: _Group | None) -> dict[str, Any]:
+def _decision(claim: Claim, behind: str | None) -> dict[str, Any]:
     return {
         "id": claim.execution_id,
         "limit_group": claim.limit_group,
         "rate_group": claim.rate_group,
-        "behind": behind and behind.name,
+        "behind": behind,
         "is_first": claim.is_first,
     }
 

@@ -29,6 +29,11 @@ QUIET_IN_A_STREAM = 0.1
 class Hint(enum.StrEnum):
     READY = "ready"
     DISPATCH = "dispatch"
+    # For this process alone, which has just put executions in line for their groups.
+    UNGROUPED = "ungrouped"
+
+
+NOTIFIED = (Hint.READY, Hint.DISPATCH)
 
 
 # The workers of this process, which need no round trip to be told.
@@ -46,7 +51,7 @@ def _sender() -> str:
 def from_notification(payload: str) -> tuple[Hint, float] | None:
     """The hint, and how long its sender keeps quiet. None if this process has had it already."""
     match payload.split():
-        case [word, sender, quiet_ms, *_] if word in list(Hint) and quiet_ms.isdecimal():
+        case [word, sender, quiet_ms, *_] if word in NOTIFIED and quiet_ms.isdecimal():
             return (Hint(word), int(quiet_ms) / 1000) if sender != _sender() else None
     return None
 
@@ -69,7 +74,7 @@ def timer_set(due: Moment) -> None:
 def _send(hint: Hint) -> None:
     for receive in local_receivers:
         receive(hint)
-    if not conf.get().listen:
+    if hint not in NOTIFIED or not conf.get().listen:
         return
     now = time.monotonic()
     if now < _quiet_until[hint]:

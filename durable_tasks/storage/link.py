@@ -24,6 +24,8 @@ Params = Sequence[Any] | Mapping[str, Any] | None
 
 # The locking protocol needs a fresh snapshot for each statement.
 ISOLATION = "ISOLATION LEVEL READ COMMITTED"
+# A statement of this many characters is not worth keeping in memory to save a round trip.
+_SEND_AT_ONCE = 2**20
 
 
 class UTCLoader(Loader):
@@ -78,7 +80,8 @@ class Link:
                 session.prepared.add(text)
             text = statement.execute
         self._unsent.append(session.bind(text, params))
-        return [] if can_wait and self._depth else self._flush()
+        may_wait = can_wait and self._depth and len(self._unsent[-1]) < _SEND_AT_ONCE
+        return [] if may_wait else self._flush()
 
     def on_commit(self, callback: Callable[[], None]) -> None:
         if not self._depth:
@@ -136,6 +139,8 @@ class Link:
                     "SET plan_cache_mode = force_generic_plan;"
                     + set_all(self._settings(), "SESSION")
                 )
+                if session.raw.info.server_version >= 170_000:
+                    self._send("SET transaction_timeout = 0")
         except BaseException:
             self._session = None
             raise

@@ -1,5 +1,6 @@
 """The engine's locks. They are taken in this order: dispatch, executions, gates."""
 
+import enum
 from collections.abc import Collection
 from copy import copy
 from functools import cache
@@ -7,16 +8,19 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.apps import apps
+from django.db import OperationalError
 from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
-from durable_tasks.storage import db
+from durable_tasks.storage import db, schema
 
 # The table's oid keeps two installations in different schemas of one database apart.
-_DISPATCH, _GATES, _DECLARATIONS, _LOG = (
+_DISPATCH, _GATES, _DECLARATIONS, _LOG, _POSTPONED = (
     f"{1146442306 + number}, 'durable_tasks_emittedevent'::regclass::oid::int"
-    for number in range(4)
+    for number in range(5)
 )
+
+_EXISTING = "SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[])"
 
 
 class Locked(NamedTuple):
@@ -30,18 +34,57 @@ class Locked(NamedTuple):
     cancel_reason: str
 
 
-def lock_executions(ids: Collection[UUID]) -> dict[UUID, Locked]:
+class Patience(enum.Enum):
+    """What a batch does about an execution that someone else has locked."""
+
+    WAIT = enum.auto()
+    SKIP = enum.auto()
+    # It locks none, and takes all for busy.
+    NONE = enum.auto()
+
+
+class Locks(NamedTuple):
+    held: dict[UUID, Locked]
+    # They exist, and were not locked.
+    busy: Collection[UUID] = ()
+
+
+def lock_executions(ids: Collection[UUID], *, skip_locked: bool = False) -> dict[UUID, Locked]:
     """Lock these executions until the transaction ends. Always in id order, so never a cycle."""
     if not ids:
         return {}
-    rows = db.query(_compiled_lock(), [db.array(ids)]) if db.has_link() else _lock(db.array(ids))
+    if db.has_link() or schema.is_pinned():
+        rows = db.query(_compiled_lock(skip_locked), [db.array(ids)])
+    else:
+        rows = list(_lock(db.array(ids), skip_locked))
     return {row[0]: Locked(*row) for row in rows}
 
 
-def _lock(ids: str) -> "QuerySet[Any, Any]":
+def lock_most(ids: Collection[UUID]) -> dict[UUID, Locked]:
+    """In an impatient transaction: lock these executions, less those that stay locked."""
+    if not ids:
+        return {}
+    try:
+        with db.transaction():
+            return lock_executions(ids)
+    except OperationalError as error:
+        if not db.is_lock_timeout(error):
+            raise
+    return lock_executions(ids, skip_locked=True)
+
+
+def take(ids: Collection[UUID], patience: Patience) -> Locks:
+    if patience is Patience.WAIT:
+        return Locks(lock_executions(ids))
+    held = lock_executions(ids, skip_locked=True) if patience is Patience.SKIP else {}
+    others = db.array(id_ for id_ in ids if id_ not in held)
+    return Locks(held, {id_ for (id_,) in db.query(_EXISTING, [others])})
+
+
+def _lock(ids: str, skip_locked: bool) -> "QuerySet[Any, Any]":
     executions: QuerySet[Any] = apps.get_model("durable_tasks", "Execution").objects.all()
     return (
-        executions.select_for_update(no_key=True)
+        executions.select_for_update(no_key=True, skip_locked=skip_locked)
         .filter(RawSQL("id = ANY(%s::uuid[])", [ids], output_field=BooleanField()))
         .order_by("id")
         .values_list(*Locked._fields)
@@ -49,12 +92,12 @@ def _lock(ids: str) -> "QuerySet[Any, Any]":
 
 
 @cache
-def _compiled_lock() -> str:
+def _compiled_lock(skip_locked: bool) -> str:
     """The same query, built once: building it costs more than a whole small batch."""
     # Django compiles it only inside a transaction of its own, and a link's are not.
     wrapper = copy(db.connection())
     wrapper.autocommit = False
-    return str(_lock("").query.get_compiler(connection=wrapper).as_sql()[0])
+    return str(_lock("", skip_locked).query.get_compiler(connection=wrapper).as_sql()[0])
 
 
 def try_lock_dispatch() -> bool:
@@ -62,6 +105,7 @@ def try_lock_dispatch() -> bool:
 
 
 def lock_dispatch() -> None:
+    """Only in an impatient transaction, since every event waits for whatever its holder does."""
     db.query(f"SELECT pg_advisory_xact_lock({_DISPATCH})")
 
 
@@ -81,3 +125,7 @@ def try_lock_log() -> bool:
 
 def lock_declarations() -> None:
     db.query(f"SELECT pg_advisory_xact_lock({_DECLARATIONS})")
+
+
+def try_lock_postponed() -> bool:
+    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({_POSTPONED})")[0][0])

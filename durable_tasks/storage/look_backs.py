@@ -4,32 +4,39 @@ This runs under the dispatch lock, and dispatch passes over a subscription until
 Done at subscription instead, it would miss an event that was dispatched at the same moment.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from uuid import UUID
 
-from durable_tasks.storage import audience, db, deliveries, dispatch, ends, locks
+from durable_tasks.states import Job
+from durable_tasks.storage import audience, db, deliveries, ends, locks, outbox, set_aside, sizes
 from durable_tasks.storage.audience import Audience, Listener, Outgoing
 from durable_tasks.storage.deliveries import Delivery
+from durable_tasks.storage.locks import Patience
 
 BATCH = 500
 PAGE = 1_000
 
 # An event that is half served is neither in the log nor still to come for everyone.
-_DUE = """
-state = 'looking_back' AND NOT EXISTS (
-    SELECT FROM durable_tasks_emittedevent WHERE state = 'pending' AND sequence IS NOT NULL
+_DUE = f"""
+state = 'looking_back' AND {set_aside.not_resting(Job.LOOK_BACK, "sub.id")} AND NOT EXISTS (
+    SELECT FROM durable_tasks_emittedevent WHERE {outbox.NEXT_IN_LINE} AND sequence IS NOT NULL
 )
 """
 
-ANY_DUE = f"EXISTS (SELECT FROM durable_tasks_subscription WHERE {_DUE})"
+ANY_DUE = f"EXISTS (SELECT FROM durable_tasks_subscription sub WHERE {_DUE})"
+
+# The newest first, since a reader that has far to go would keep its place for long.
+_NEXT = f"AND (id = %s::bigint) IS NOT FALSE ORDER BY id DESC LIMIT {BATCH}"
 
 _FILTERS = f"""
 SELECT {audience.LISTENER} FROM durable_tasks_subscription sub
-WHERE {_DUE} AND target IS NULL ORDER BY id LIMIT {BATCH}
+WHERE {_DUE} AND target IS NULL {_NEXT}
 """
 
-_WATCHERS = f"{ends.WATCHER} WHERE {_DUE} AND target IS NOT NULL ORDER BY id LIMIT {BATCH}"
+_WATCHERS = f"{ends.WATCHER} WHERE {_DUE} AND target IS NOT NULL {_NEXT}"
 
 _FIRST_SINCE = """
 SELECT min(sequence + 0) - 1 FROM durable_tasks_emittedevent
@@ -38,7 +45,8 @@ WHERE state = 'dispatched' AND dispatched_at IS NOT NULL
 """
 
 _LOG = f"""
-SELECT id, name, payload, emitted_at, xid, sequence, loaded FROM (
+SELECT id, name, payload, emitted_at, xid, sequence, least(committed_by, dispatched_at), loaded
+FROM (
     SELECT *, sum(octet_length(payload)) OVER (ORDER BY sequence) AS bytes,
         count(*) OVER () AS loaded
     FROM (
@@ -47,7 +55,7 @@ SELECT id, name, payload, emitted_at, xid, sequence, loaded FROM (
         ORDER BY sequence LIMIT %s::int
     ) head
 ) sized
-WHERE bytes - octet_length(payload) < {audience.MAX_BATCH_BYTES}
+WHERE bytes - octet_length(payload) < {sizes.BATCH}
 ORDER BY sequence
 """
 
@@ -59,45 +67,77 @@ FROM {db.given("id bigint, read_until bigint")} WHERE {db.by_key("sub.id", "give
 
 def look_back() -> int | None:
     """Advance some look-backs. Returns how many, or None if others hold the locks for it."""
-    with db.transaction():
-        if not locks.try_lock_dispatch():
-            return None
-        watchers = [ends.Watcher(*row) for row in db.query(_WATCHERS)]
-        if watchers:
-            ends.look_up(watchers)
-    with db.transaction():
-        if not locks.try_lock_dispatch():
-            return None
-        rows = db.query(_FILTERS)
-        # An event that was pruned between matching and copying would arrive empty.
-        if rows and not locks.try_lock_log():
-            return len(watchers) or None
-        _read_logs([Listener(*row) for row in rows])
-    return len(watchers) + len(rows)
+    counts = [
+        set_aside.in_batches(
+            Job.LOOK_BACK,
+            partial(work, None),
+            partial(work, patience=Patience.SKIP),
+            partial(_ids, sql),
+        )
+        for work, sql in ((_look_up_ends, _WATCHERS), (_look_back, _FILTERS))
+    ]
+    return sum(filter(None, counts)) or (None if None in counts else 0)
 
 
-def _read_logs(readers: Sequence[Listener]) -> None:
+def _ids(sql: str) -> list[int]:
+    return [row[0] for row in db.query(sql, [None])]
+
+
+def _look_up_ends(only: str | None, patience: Patience) -> int | None:
+    if not locks.try_lock_dispatch():
+        return None
+    if watchers := [ends.Watcher(*row) for row in db.query(_WATCHERS, [only])]:
+        ends.look_up(watchers, patience)
+    return len(watchers)
+
+
+def _look_back(only: str | None, patience: Patience) -> int | None:
+    if not locks.try_lock_dispatch():
+        return None
+    readers = [Listener(*row) for row in db.query(_FILTERS, [only])]
+    if not readers:
+        return 0
+    # An event that was pruned between matching and copying would arrive empty.
+    if not locks.try_lock_log():
+        return None
+    matched, reached = _read_logs(readers)
+    busy = locks.take({reader.execution_id for reader in reached}, patience).busy
+    set_aside.note(Job.LOOK_BACK, [reader.id for reader in reached if reader.execution_id in busy])
+
+    served = {delivery.subscription_id for delivery in matched}
+    finished: list[tuple[int, UUID]] = []
+    advanced: list[dict[str, int]] = []
+    for reader, read_until in reached.items():
+        if reader.execution_id in busy:
+            continue
+        if read_until is None or (reader.id in served and not reader.is_mailbox):
+            finished.append((reader.id, reader.execution_id))
+        else:
+            advanced.append({"id": reader.id, "read_until": read_until})
+    db.apply(_ADVANCE, advanced)
+    deliveries.deliver([each for each in matched if each.execution_id not in busy], finished)
+    return len(readers)
+
+
+def _read_logs(readers: Sequence[Listener]) -> tuple[list[Delivery], dict[Listener, int | None]]:
+    """A page for each reader, while time lasts. Also says how far each got, unless to the end."""
     by_name = defaultdict(list)
     for listener in readers:
         by_name[listener.event_name].append(listener)
 
     matched: list[Delivery] = []
-    finished: list[tuple[int, UUID]] = []
-    advanced: list[dict[str, int]] = []
+    reached: dict[Listener, int | None] = {}
+    until = time.monotonic() + audience.TIME_SLICE
     for name, listeners in by_name.items():
         listeners = _with_starting_points(name, listeners)
-        found, read_until = _read_page(name, listeners)
-        matched += found
-        served = {delivery.subscription_id for delivery in found}
-        for listener in listeners:
-            if read_until is None or (listener.id in served and not listener.is_mailbox):
-                finished.append((listener.id, listener.execution_id))
-            else:
-                position = max(listener.read_until or 0, read_until)
-                advanced.append({"id": listener.id, "read_until": position})
-    locks.lock_executions({listener.execution_id for listener in readers})
-    db.apply(_ADVANCE, advanced)
-    deliveries.deliver(matched, finished)
+        while listeners:
+            found, end = _read_page(name, listeners)
+            matched += found
+            reached |= {x: end for x in listeners if end is None or (x.read_until or 0) < end}
+            listeners = [listener for listener in listeners if listener not in reached]
+            if time.monotonic() > until:
+                return matched, reached
+    return matched, reached
 
 
 def _with_starting_points(name: str, listeners: Sequence[Listener]) -> list[Listener]:
@@ -122,7 +162,7 @@ def _read_page(name: str, listeners: Sequence[Listener]) -> tuple[list[Delivery]
         event = Outgoing(*row[:-1])
         served = crowd.serve(event, audience.keys_of(event, shapes))
         found += [x.delivery(event) for x in served]
-        if crowd.checks >= dispatch.MAX_CHECKS or len(found) >= dispatch.MAX_DELIVERIES:
+        if crowd.is_spent:
             return found, event.sequence
     more = rows and (len(rows) == PAGE or len(rows) < rows[-1][-1])
     return found, event.sequence if more else None

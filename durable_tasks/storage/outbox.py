@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from uuid import UUID
 
-from durable_tasks.storage import db, hints
+from durable_tasks.states import Job
+from durable_tasks.storage import db, hints, set_aside
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import NewEvent
 
@@ -12,8 +13,12 @@ ENDED = "durable_tasks.ended"
 CANCEL = "durable_tasks.cancel"
 RETRY = "durable_tasks.retry"
 
-# Every committed event from before this time has been dispatched. Null if none is pending.
-OLDEST_PENDING = db.least("emitted_at", "emittedevent", "state = 'pending'")
+NEXT_IN_LINE = (
+    f"state = 'pending' AND {set_aside.not_resting(Job.DISPATCH, 'durable_tasks_emittedevent.id')}"
+)
+
+# Every committed event from before this time is dispatched or set aside. Null if all are.
+OLDEST_PENDING = db.least("emitted_at", "emittedevent", NEXT_IN_LINE)
 
 _INSERT = f"""
 INSERT INTO durable_tasks_emittedevent (name, payload, dedupe_key, subject, emitted_at, xid)

@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from durable_tasks import conf
 from durable_tasks.states import Cancellation, Kind, Outcome
-from durable_tasks.storage import db, standings, subscriptions
-from durable_tasks.storage.records import OpenWait
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, step_at
+from durable_tasks.storage import db, sizes, standings, subscriptions
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, OpenWait, step_at
+from durable_tasks.storage.sizes import Room
 from durable_tasks.storage.standings import Standing
 from durable_tasks.storage.verdict import Verdict, judge
 from durable_tasks.storage.wait_changes import Changes, is_race
 from durable_tasks.storage.writes import Answer, Branch, Register, Signal
 
 
-def register(waits: Sequence[Register]) -> list[Answer]:
+def register(waits: Sequence[Register], room: Room | None) -> list[Answer]:
     """Settle or suspend each wait."""
     changes = Changes()
-    answers = [_register(standing, changes) for standing in standings.read(waits)]
+    answers = [_register(standing, changes, room) for standing in standings.read(waits)]
     settled = changes.write()
     return [
         answer or settled[wait.claim.execution_id]
@@ -43,11 +44,12 @@ def settle_at_claim(open_waits: Sequence[OpenWait]) -> None:
     for standing in standings.read_loaded(waits):
         verdict = _verdict(standing, standing.record and standing.record.deadline)
         if verdict.settled and (verdict.winners or not standing.lanes):
-            _register(standing, changes)
+            _register(standing, changes, room=None)
     settled = changes.write()
     for wait in waits:
         if record := settled.get(wait.claim.execution_id):
             wait.claim.history[wait.address] = record
+            wait.claim.history_bytes += record.size
             wait.claim.just_settled = record.id
 
 
@@ -68,7 +70,7 @@ def _as_stored(open_wait: OpenWait) -> Register | None:
     return Register(claim, address, Kind(record.kind), branches, 1, record.deadline)
 
 
-def _register(standing: Standing, changes: Changes) -> Answer | None:
+def _register(standing: Standing, changes: Changes, room: Room | None) -> Answer | None:
     """Returns None where the answer is the record that `changes` is about to write."""
     wait, record, lanes = standing.wait, standing.record, standing.lanes
     if record and record.status != Outcome.OPEN:
@@ -84,6 +86,17 @@ def _register(standing: Standing, changes: Changes) -> Answer | None:
         return None
 
     verdict = _verdict(standing, deadline)
+    winners = [lanes[position] for position in verdict.winners] if verdict.settled else []
+    coming = sum(lane.size for lane in winners) or _undeliverable(lanes)
+    size = wait.claim.history_bytes + coming
+    if coming > sizes.LARGE and size > conf.get().max_history_bytes:
+        wait.claim.history_bytes = size
+        return Signal.PAST_LIMIT
+    if any(lane.size and lane.payload is None for lane in winners):
+        if room is None:
+            return Signal.LARGE
+        if not room.reserve(wait.claim, size):
+            verdict = Verdict(verdict.winners, False, standing.now + sizes.WAIT_FOR_ROOM)
     if verdict.settled:
         _settle(standing, verdict.winners, deadline, changes)
         return None
@@ -91,13 +104,24 @@ def _register(standing: Standing, changes: Changes) -> Answer | None:
     return Signal.SUSPENDED
 
 
+def _undeliverable(lanes: Sequence[standings.Lane]) -> int:
+    """The size of what a branch waits for, if no history could hold it."""
+    size = max((lane.postponed or 0 for lane in lanes), default=0)
+    return size if size > conf.get().max_history_bytes else 0
+
+
 def _verdict(standing: Standing, deadline: datetime | None) -> Verdict:
-    if any(lane.looking_back or _will_look_back(lane) for lane in standing.lanes):
-        # A look-back may find something older than all that is here. Its end wakes the wait.
+    lanes, needed, now = standing.lanes, standing.wait.needed, standing.now
+    if any(x.looking_back or x.postponed is not None or _will_look_back(x) for x in lanes):
+        # What is still to come may be older than all that is here. Its coming wakes the wait.
         return Verdict([], settled=False)
-    arrivals = [lane.arrival for lane in standing.lanes]
-    needed = standing.wait.needed
-    return judge(arrivals, needed, deadline, standing.now, standing.oldest_undispatched)
+    emitted_at, retry_at = standing.overdue or (None, None)
+    oldest = min(filter(None, (standing.oldest_pending, emitted_at)), default=None)
+    verdict = judge([lane.arrival for lane in lanes], needed, deadline, now, oldest)
+    if retry_at and verdict.look_again_at and verdict.look_again_at <= now:
+        # Timers do not wait for an event that is set aside, so it would be woken at once.
+        return verdict._replace(look_again_at=retry_at)
+    return verdict
 
 
 def _deadline(standing: Standing) -> datetime | None:

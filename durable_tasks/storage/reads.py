@@ -18,9 +18,10 @@ class Summary(NamedTuple):
     frozen: bool
 
 
+# The row's age tells it from one that another server gave the same transaction id.
 _SUMMARY = """
 SELECT status, CASE WHEN %s::bool THEN result END, error, cancel_reason,
-    coalesce(created_xid = pg_current_xact_id_if_assigned()::text::bigint, false),
+    (created_xid = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE,
     current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
 FROM durable_tasks_execution WHERE id = %s::uuid
 """

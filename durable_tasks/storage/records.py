@@ -1,6 +1,5 @@
 """Reading and writing the records of `ctx` calls. Writers hold the execution's lock."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +8,6 @@ from durable_tasks.storage.clock import MOMENT, NOW
 from durable_tasks.storage.rows import (
     ADDRESS,
     ADDRESS_COLUMNS,
-    Address,
-    Claim,
     Record,
     step_at,
 )
@@ -46,15 +43,6 @@ SELECT {RECORD} FROM {db.given(ADDRESS_COLUMNS)}
 JOIN {step_at("step")} ON true
 """
 
-_HISTORIES = f"""
-SELECT n, key, occurrence, branch, ordinal, CASE WHEN status = 'open' THEN detail END, {RECORD}
-FROM {db.given("n int, execution_id uuid, continuation int")}, LATERAL (
-    SELECT * FROM durable_tasks_step
-    WHERE execution_id = given.execution_id AND continuation = given.continuation AND ordinal <= 0
-    OFFSET 0
-) step
-"""
-
 _FAILED_ATTEMPT = "execution_id uuid, continuation int, key text, occurrence int, attempt int"
 
 _LOG_FAILURES = f"""
@@ -69,12 +57,6 @@ class Stored(NamedTuple):
     record: Record
     # False if the call already had an outcome, as when a commit is repeated.
     is_new: bool
-
-
-class OpenWait(NamedTuple):
-    claim: Claim
-    address: Address
-    detail: dict[str, Any]
 
 
 def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
@@ -99,24 +81,6 @@ def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
         )
         stored.append(Stored(record, is_new=True))
     return stored
-
-
-def load_histories(claims: Sequence[Claim]) -> list[OpenWait]:
-    """Fill in each claim's calls, and return the sleeps and single waits that they stopped at.
-
-    Received events are not loaded: a settled wait has its own copy.
-    """
-    wanted = [
-        {"n": n, "execution_id": claim.execution_id, "continuation": claim.continuation}
-        for n, claim in enumerate(claims)
-    ]
-    open_waits: dict[int, OpenWait] = {}
-    for row in db.apply(_HISTORIES, wanted):
-        claim, address, record = claims[row[0]], Address(*row[1:5]), Record(*row[6:])
-        claim.history[address] = record
-        if record.status == "open" and record.kind in ("wait", "sleep"):
-            open_waits[row[0]] = OpenWait(claim, address, json.loads(row[5] or "{}"))
-    return list(open_waits.values())
 
 
 def log_failures(rows: Sequence[dict[str, Any]]) -> None:

@@ -65,7 +65,7 @@ _CRASHED = ErrorInfo(
     f"Its worker died or lost its database {FAIL_AFTER_CRASHES} times in a row while running "
     "it, the last times with nothing else in the process. Look for a step that runs out of "
     "memory, exits or crashes the interpreter.",
-).dumps()
+)
 
 
 def finish(finishes: Sequence[Finish]) -> None:
@@ -146,9 +146,15 @@ def _requeue(rows: Sequence[dict[str, Any]]) -> None:
     if not rows:
         return
     hopeless = [id_ for id_, crashes in db.apply(_HAND_BACK, rows) if crashes >= FAIL_AFTER_CRASHES]
-    _end([{"id": id_, "status": Status.FAILED, "error": _CRASHED} for id_ in hopeless])
-    end_signals.after_commit(hopeless)
+    fail(hopeless, _CRASHED)
     hints.after_commit(hints.Hint.READY)
+
+
+def fail(execution_ids: Sequence[UUID], error: ErrorInfo, *, announce: bool = True) -> None:
+    """End executions whose body cannot be run. `announce` tells the signal's receivers."""
+    _end([{"id": id_, "status": Status.FAILED, "error": error.dumps()} for id_ in execution_ids])
+    if announce:
+        end_signals.after_commit(execution_ids)
 
 
 def continue_as_new(continues: Sequence[Continue]) -> None:

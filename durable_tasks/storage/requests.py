@@ -23,18 +23,18 @@ def submit(request: NewEvent) -> None:
 
 def _carry_out_unless_done(request_id: int, request: NewEvent) -> None:
     try:
-        with db.transaction():
+        with db.transaction(impatient=True):
             locks.lock_dispatch()
-            if outbox.delete([request_id]):
+            if outbox.delete([request_id]) and request.subject:
+                locks.lock_executions([request.subject])
                 carry_out([request])
     except Error as error:
         logger.debug("Left %s to the workers: %s", request.name, error)
 
 
 def carry_out(requests: Sequence[NewEvent]) -> None:
-    """All of one name. The caller holds the dispatch lock."""
+    """All of one name. The caller holds the dispatch lock, and their executions' locks."""
     asked = [(r.subject, json.loads(r.payload)) for r in requests if r.subject]
-    locks.lock_executions({subject for subject, _ in asked})
     if requests[0].name == outbox.CANCEL:
         cancels.apply([cancels.Cancel(subject, **options) for subject, options in asked])
     else:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import bursts, db, locks
+from django.db import DatabaseError
+
+from durable_tasks.states import Job
+from durable_tasks.storage import bursts, db, locks, set_aside
 from durable_tasks.storage.clock import NOW
 
 BATCH = 500
@@ -139,12 +143,18 @@ SELECT name, min(since) FROM (
 """
 
 _UNRECEIVED = """
-FROM durable_tasks_emittedevent event
+SELECT id FROM durable_tasks_emittedevent event
 WHERE id = ANY(%(ids)s::bigint[]) AND state <> 'pending'
     AND NOT EXISTS (SELECT FROM durable_tasks_step WHERE event_id = event.id OFFSET 0)
+    AND NOT EXISTS (SELECT FROM durable_tasks_postponeddelivery WHERE event_id = event.id OFFSET 0)
     AND (
         dispatched_at >= least((%(wanted)s::jsonb ->> name)::timestamptz, %(began)s::timestamptz)
     ) IS NOT TRUE
+"""
+
+_DELETE_EVENTS = f"""
+DELETE FROM durable_tasks_emittedevent WHERE id = ANY(ARRAY({_UNRECEIVED} FOR UPDATE SKIP LOCKED))
+RETURNING 1
 """
 
 
@@ -167,17 +177,38 @@ def _prune_ended(age: timedelta, rate_window: timedelta, *, dry_run: bool) -> It
             for (fitting,) in db.query(_FITTING, [db.array(id_ for _, id_ in old), MAX_ROWS]):
                 old = old[:fitting]
             after = old[-1]
-            ids = [id_ for _, id_ in old]
-            if not dry_run:
-                # Keeps out `retry()` and new watchers, either of which would need them after all.
-                locks.lock_dispatch()
-                locks.lock_executions(ids)
-            unneeded = [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": db.array(ids)})]
-            if unneeded and not dry_run:
-                free = db.query(_UNREFERENCED, [db.array(unneeded)])
-                unneeded = bursts.lock_unused([id_ for (id_,) in free])
-                _delete_executions(db.array(unneeded))
-        yield Batch(len(old), len(unneeded))
+        ids = [id_ for _, id_ in old]
+        yield Batch(len(old), len(_unneeded(ids, params)) if dry_run else _remove(ids, params))
+
+
+def _unneeded(ids: Iterable[UUID], params: dict[str, Any]) -> list[UUID]:
+    with db.transaction():
+        return [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": db.array(ids)})]
+
+
+def _remove(ids: list[UUID], params: dict[str, Any]) -> int:
+    try:
+        return db.giving_way(partial(_remove_unneeded, ids, params), tries=5)
+    except DatabaseError as error:
+        if db.is_outage(error):
+            raise
+    # As when a table of the project's has a foreign key to one of them.
+    return sum(
+        set_aside.try_alone(Job.PRUNING, id_, partial(_remove_unneeded, [id_], params)) or 0
+        for id_ in ids
+    )
+
+
+def _remove_unneeded(ids: list[UUID], params: dict[str, Any]) -> int:
+    # Keeps out `retry()` and new watchers, either of which would need them after all.
+    locks.lock_dispatch()
+    locked = db.array(locks.lock_executions(ids, skip_locked=True))
+    unneeded = [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": locked})]
+    if unneeded:
+        free = db.query(_UNREFERENCED, [db.array(unneeded)])
+        unneeded = bursts.lock_unused([id_ for (id_,) in free])
+        _delete_executions(db.array(unneeded))
+    return len(unneeded)
 
 
 def _delete_executions(ids: str) -> None:
@@ -205,7 +236,9 @@ def _prune_continuations(age: timedelta, *, dry_run: bool) -> Iterator[Batch]:
             for last in db.query(_FITTING_CONTINUATIONS, [db.pack(_continuations(old)), MAX_ROWS]):
                 old, after = old[: old.index(last) + 1], cursors[last]
             if not dry_run:
-                locks.lock_executions({id_ for id_, _ in old})
+                # Those that are locked are left to the next pass.
+                free = locks.lock_executions({id_ for id_, _ in old}, skip_locked=True)
+                old = [each for each in old if each[0] in free]
                 db.apply(_DELETE_RECORDS, _continuations(old))
                 db.apply(_DELETE_ATTEMPTS, _continuations(old))
         yield Batch(0, 0, continuations=len(old))
@@ -219,11 +252,7 @@ def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:
     """One pass over the events older than `age`, removing those that no kept execution received."""
     after, wanted = 0, None
     params = {"age": age.total_seconds(), "batch": BATCH}
-    with db.transaction():
-        # What is wanted is read once, so it says nothing of events that are dispatched later.
-        if not dry_run:
-            locks.lock_dispatch()
-        ((began,),) = db.query(f"SELECT {NOW}")
+    began = db.giving_way(partial(_between_dispatches, dry_run=dry_run))
     while True:
         with db.transaction():
             rows = db.query(_OLD_EVENTS, params | {"id": after})
@@ -232,8 +261,19 @@ def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:
                 return
             after = rows[-1][0]
             wanted = wanted or db.pack(dict(db.query(_STILL_WANTED)))
-            if not dry_run:
-                locks.lock_log()
-            sql = f"SELECT 1 {_UNRECEIVED}" if dry_run else f"DELETE {_UNRECEIVED} RETURNING 1"
-            removed = len(db.query(sql, {"ids": db.array(old), "wanted": wanted, "began": began}))
-        yield Batch(len(old), removed)
+        batch = {"ids": db.array(old), "wanted": wanted, "began": began}
+        yield Batch(len(old), db.giving_way(partial(_remove_events, batch, dry_run=dry_run)))
+
+
+def _between_dispatches(*, dry_run: bool) -> datetime:
+    """What is wanted is read once, so it says nothing of events that are dispatched after this."""
+    if not dry_run:
+        locks.lock_dispatch()
+    now: datetime = db.query(f"SELECT {NOW}")[0][0]
+    return now
+
+
+def _remove_events(params: dict[str, Any], *, dry_run: bool) -> int:
+    if not dry_run:
+        locks.lock_log()
+    return len(db.query(_UNRECEIVED if dry_run else _DELETE_EVENTS, params))

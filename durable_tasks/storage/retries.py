@@ -91,10 +91,12 @@ ORDER BY id
 
 
 def retry(execution_id: UUID, *, force: bool) -> None:
-    with db.transaction():
+    def work() -> None:
         # Dispatch must not report the old end of a child that is being retried with it.
         locks.lock_dispatch()
         apply(execution_id, force=force)
+
+    db.giving_way(work)
 
 
 def check(execution_id: UUID, *, force: bool) -> None:
@@ -168,15 +170,20 @@ def _listen_again(owner: dict[str, Any], failure: _Failure) -> None:
             mailboxes.put_back([place | {"ordinal": arrived[branch["name"]]["ordinal"]}])
         elif branch["kind"] == Kind.SUBSCRIBE:
             ((detail, since),) = db.apply(_REOPEN_HANDLE, [place])
-            _subscribe_unless_served(place, json.loads(detail)["interest"], since)
+            _subscribe_unless_served(place, json.loads(detail)["interest"], since, branch)
         elif branch["kind"] == Kind.WAIT:
             since = datetime.fromisoformat(branch["subscribed_at"])
-            _subscribe_unless_served(place, branch["interest"], since)
+            _subscribe_unless_served(place, branch["interest"], since, branch)
 
 
-def _subscribe_unless_served(place: dict[str, Any], stored: Any, since: datetime) -> None:
+def _subscribe_unless_served(
+    place: dict[str, Any], stored: Any, since: datetime, branch: dict[str, Any]
+) -> None:
     if not db.apply(f"SELECT 1 {_HELD_EVENT}", [place]):
-        subscriptions.subscribe([subscriptions.row(place, Interest.from_json(stored, since))])
+        # In its old position it also gets an event whose transaction was open all the while.
+        position = branch.get("position", {})
+        row = subscriptions.row(place, Interest.from_json(stored, since), **position)
+        subscriptions.subscribe([row])
 
 
 def _retry_children(owner: dict[str, Any], failure: _Failure, force: bool) -> None:

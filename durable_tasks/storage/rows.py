@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 from durable_tasks.signals import ExecutionInfo
-from durable_tasks.storage import db
+from durable_tasks.storage import db, sizes
 from durable_tasks.storage.clock import Moment
 
 
@@ -32,6 +32,10 @@ class Record(NamedTuple):
     created_at: datetime
     deadline: datetime | None
 
+    @property
+    def size(self) -> int:
+        return len(self.result or "") + len(self.error or "")
+
 
 @dataclass(slots=True, eq=False)
 class Claim:
@@ -52,12 +56,16 @@ class Claim:
     limit_group: str | None
     rate_group: str | None
     debounced: bool
+    # False while its arguments or its history, being large, are still to be loaded.
+    is_loaded: bool
     is_first: bool
     claimed_at: datetime
     token: int
     # When the database last vouched for it, on this process's monotonic clock.
     confirmed_at: float
     history: dict[Address, Record] = field(default_factory=dict)
+    # The bytes of the results and errors in its history, with those that this run has added.
+    history_bytes: int = 0
     # The limit under which it was let into `limit_group`.
     limit: int | None = None
     # The record that got its outcome with this claim, and that no run has seen yet.
@@ -78,6 +86,14 @@ class Claim:
             "branch": address.branch,
             "ordinal": address.ordinal,
         }
+
+
+class OpenWait(NamedTuple):
+    """A sleep or a single wait that a claimed execution stopped at."""
+
+    claim: Claim
+    address: Address
+    detail: dict[str, Any]
 
 
 ADDRESS = "execution_id, continuation, key, occurrence, branch"
@@ -155,3 +171,7 @@ class NewExecution(NamedTuple):
     deadline: timedelta | None = None
     # The time of the event or tick that starts it.
     created_at: datetime | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.arguments) + len(self.captured or "") + sizes.ROW

@@ -2,12 +2,15 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.storage import db, hints, starts
+from durable_tasks.states import Job
+from durable_tasks.storage import db, hints, set_aside, sizes, starts
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import NewExecution
 from durable_tasks.values import cron
@@ -15,8 +18,12 @@ from durable_tasks.values.cron import Cron
 
 logger = logging.getLogger("durable_tasks")
 
-# With this many ticks to start, a transaction leaves the other schedules to the next.
+# The ticks that one transaction starts, shared among the schedules that are due.
 BATCH = 2_000
+_TIME_SLICE = 0.2
+
+# The ticks that are left of a long catch-up, which take too long to work out for each batch.
+_catching_up: dict[tuple[int, Cron, datetime], list[datetime]] = {}
 
 
 class Entry(NamedTuple):
@@ -67,10 +74,24 @@ FROM durable_tasks_schedule
 """
 
 # Only a worker that knows the task fires it, so one that left the code stops with its workers.
-ACTIVE = "NOT paused AND task_name = ANY(%(tasks)s::text[])"
+ACTIVE = f"""
+NOT paused AND task_name = ANY(%(tasks)s::text[])
+    AND {set_aside.not_resting(Job.SCHEDULE, "durable_tasks_schedule.id")}
+"""
+
+_DUE_IDS = f"""
+SELECT id FROM (
+    SELECT id, size, sum(size) OVER (ORDER BY size, id) AS bytes FROM (
+        SELECT id, octet_length(arguments) AS size FROM durable_tasks_schedule
+        WHERE {ACTIVE} AND next_tick <= {NOW} AND (id = %(only)s::bigint) IS NOT FALSE
+        ORDER BY next_tick LIMIT 200
+    ) due
+) sized WHERE bytes - size < {sizes.BATCH}
+"""
 
 _DUE = f"""
-{_READ} WHERE {ACTIVE} AND next_tick <= {NOW} ORDER BY next_tick LIMIT 200 FOR UPDATE SKIP LOCKED
+{_READ} WHERE id = ANY(ARRAY({_DUE_IDS})) AND (NOT paused AND next_tick <= {NOW}) IS TRUE
+ORDER BY next_tick FOR UPDATE SKIP LOCKED
 """
 
 _ADVANCE = f"""
@@ -145,25 +166,49 @@ def remove(name: str) -> bool:
 
 def fire(task_names: Sequence[str]) -> int:
     """Start the ticks that are due. Moving on in the same transaction makes each start once."""
-    with db.transaction():
-        executions: list[NewExecution] = []
-        changes: list[dict[str, Any]] = []
-        for row in [_Row(*row) for row in db.query(_DUE, {"tasks": db.text_array(task_names)})]:
-            try:
-                ticks = cron.due_ticks(row.cron, row.next_tick, row.now)
-                change: dict[str, Any] = {"next_tick": cron.next_tick(row.cron, row.now)}
-            except Exception:
-                logger.exception("The schedule of %s cannot be read here; paused.", row.task_name)
-                ticks, change = [], {"paused": True}
-            executions += [row.execution(tick) for tick in ticks]
-            changes.append(
-                change | {"id": row.id, "execution_id": executions[-1].id if ticks else None}
-            )
-            if len(executions) >= BATCH:
-                break
-        starts.insert(executions)
-        db.apply(_ADVANCE, changes)
+    params = {"tasks": db.text_array(task_names), "only": None}
+    return set_aside.in_one_batch(
+        Job.SCHEDULE,
+        partial(_fire, params),
+        lambda: [id_ for (id_,) in db.query(_DUE_IDS, params)],
+    )
+
+
+def _fire(params: dict[str, Any], only: str | None) -> int:
+    executions: list[NewExecution] = []
+    changes: list[dict[str, Any]] = []
+    rows = [_Row(*row) for row in db.query(_DUE, params | {"only": only})]
+    until = time.monotonic() + _TIME_SLICE
+    for row in rows:
+        room = min(BATCH, sizes.BATCH // row.execution(row.now).size) // len(rows)
+        try:
+            ticks, next_tick = _next_ticks(row, max(room, 1))
+            change: dict[str, Any] = {"next_tick": next_tick}
+        except Exception:
+            logger.exception("The schedule of %s cannot be read here; paused.", row.task_name)
+            ticks, change = [], {"paused": True}
+        executions += [row.execution(tick) for tick in ticks]
+        changes.append(
+            change | {"id": row.id, "execution_id": executions[-1].id if ticks else None}
+        )
+        if time.monotonic() > until:
+            break
+    starts.insert(executions)
+    db.apply(_ADVANCE, changes)
     return len(changes)
+
+
+def _next_ticks(row: _Row, count: int) -> tuple[list[datetime], datetime]:
+    """At most `count` of its due ticks, and the tick that it then goes on from."""
+    ticks = _catching_up.pop((row.id, row.cron, row.next_tick), None)
+    now = ticks[-1] if ticks else row.now
+    ticks = ticks or cron.due_ticks(row.cron, row.next_tick, now)
+    if len(ticks) <= count:
+        return ticks, cron.next_tick(row.cron, now)
+    if len(_catching_up) >= 200:
+        _catching_up.clear()
+    _catching_up[row.id, row.cron, ticks[count]] = ticks[count:]
+    return ticks[:count], ticks[count]
 
 
 def set_paused(schedule_id: int, paused: bool) -> None:

@@ -7,7 +7,7 @@ from math import inf
 from uuid import UUID
 
 from durable_tasks.states import Outcome
-from durable_tasks.storage import db, records
+from durable_tasks.storage import db, histories
 from durable_tasks.storage.claims import CLAIM_COLUMNS
 from durable_tasks.storage.clock import NOW
 from durable_tasks.storage.rows import Claim
@@ -29,11 +29,11 @@ def count_live() -> int:
 
 @contextmanager
 def live_page(after: UUID, size: int) -> Iterator[list[Claim]]:
-    """The next live executions with their histories. The block can write nothing."""
+    """The next live executions with their histories, where small. The block can write nothing."""
     with db.user_transaction():
         db.query("SET TRANSACTION READ ONLY")
         claims = [Claim(*row, 0, inf) for row in db.query(_PAGE, [after, size])]  # type: ignore[call-arg]
-        records.load_histories(claims)
+        histories.load_small([claim for claim in claims if claim.is_loaded])
         yield claims
         db.roll_back()
 

@@ -4,11 +4,12 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
-from durable_tasks.storage import clock, db, hints
+from durable_tasks.storage import clock, db, hints, sizes
 from durable_tasks.storage.clock import MOMENT, NOW
 from durable_tasks.storage.rows import NewExecution
 
@@ -74,11 +75,15 @@ def new_id() -> UUID:
 
 
 def insert(executions: Sequence[NewExecution]) -> None:
-    """Add executions with one statement, in the caller's transaction."""
+    """Add executions all at once, in the caller's transaction."""
     if len(executions) == 1 and _is_plain(only := executions[0]):
         db.query_often(_INSERT_READY, [*_basics(only), only.tags and db.pack(only.tags)])
     elif executions:
-        db.apply(_INSERT, [_row(execution) for execution in executions])
+        batches = list(sizes.batches(executions, attrgetter("size")))
+        is_atomic = len(batches) == 1 or db.in_transaction()
+        with nullcontext() if is_atomic else db.user_transaction():
+            for batch in batches:
+                db.apply(_INSERT, [_row(execution) for execution in batch])
     if executions:
         _hint(executions)
 

@@ -13,7 +13,8 @@ Row = dict[str, Any]
 
 _COLUMNS = f"""
 {ADDRESS_COLUMNS}, race_step_key text, event_name text, conditions text, shape text,
-index_key bigint, target uuid, is_mailbox bool, looks_back bool, {clock.MOMENT_COLUMNS}
+index_key bigint, target uuid, is_mailbox bool, looks_back bool, {clock.MOMENT_COLUMNS},
+mark bigint, xid bigint, snapshot text, created_at timestamptz
 """
 
 _INSERT = f"""
@@ -23,7 +24,8 @@ INSERT INTO durable_tasks_subscription (
 )
 SELECT {ADDRESS}, race_step_key, event_name, conditions, shape, index_key, target,
     coalesce(is_mailbox, false), CASE WHEN looks_back THEN 'looking_back' ELSE 'live' END,
-    {MOMENT}, (SELECT {db.NEXT_NUMBER}), {db.XID}, pg_current_snapshot()::text, {NOW}
+    {MOMENT}, coalesce(mark, (SELECT {db.NEXT_NUMBER})), coalesce(xid, {db.XID}),
+    coalesce(snapshot, pg_current_snapshot()::text), coalesce(created_at, {NOW})
 FROM {db.given(_COLUMNS)}
 ON CONFLICT DO NOTHING
 """

@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from durable_tasks.events import matching
-from durable_tasks.storage import db, starts
+from durable_tasks.storage import db, gates, hints, starts
 from durable_tasks.storage.audience import Outgoing
 from durable_tasks.storage.rows import NewExecution
 
@@ -16,7 +16,7 @@ ORDER BY trigger.id
 """
 
 
-def fire(events: Sequence[Outgoing]) -> None:
+def fire(events: Sequence[Outgoing], gated: Collection[str]) -> None:
     events = [event for event in events if event.has_triggers]
     triggers = defaultdict(list)
     for name, *trigger in db.apply(_FOR_NAMES, [{"name": n} for n in {e.name for e in events}]):
@@ -36,12 +36,15 @@ def fire(events: Sequence[Outgoing]) -> None:
                 queue,
                 priority,
                 _as_arguments(event),
+                parked_behind=gates.ungrouped(task_name) if task_name in gated else None,
                 deadline=deadline,
                 created_at=event.emitted_at,
             )
             for task_name, (queue, priority, deadline) in matched.items()
         ]
     starts.insert(executions)
+    if any(execution.parked_behind for execution in executions):
+        hints.after_commit(hints.Hint.UNGROUPED)
 
 
 def _as_arguments(event: Outgoing) -> str:

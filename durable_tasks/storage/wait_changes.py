@@ -8,7 +8,7 @@ from uuid import UUID
 
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage import clock, db, hints, mailboxes, records, subscriptions
-from durable_tasks.storage.rows import Address, Record
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Record, step_at
 from durable_tasks.storage.standings import Lane, Standing
 from durable_tasks.storage.writes import Register
 
@@ -20,6 +20,18 @@ FROM {db.given("id uuid, wake_at timestamptz, waiting_on text, awaited int")}
 WHERE {db.by_key("execution.id", "given.id")}
 """
 
+# What `_arrival` writes, for payloads that are too large to be sent there and back.
+_COPY_WINNERS = f"""
+UPDATE durable_tasks_step SET result = (
+    SELECT '[' || string_agg(row_to_json(arrival)::text, ',' ORDER BY n) || ']'
+    FROM {db.given(f"n int, name text, at text, {ADDRESS_COLUMNS}")}
+    LEFT JOIN {step_at("event")} ON true, LATERAL (
+        SELECT name AS branch, at, given.ordinal, event.event_name, event.result AS payload
+    ) arrival
+)
+WHERE id = %s::bigint RETURNING result
+"""
+
 
 def is_race(kind: Kind) -> bool:
     return kind in (Kind.RACE, Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME)
@@ -28,6 +40,7 @@ def is_race(kind: Kind) -> bool:
 class Changes:
     def __init__(self) -> None:
         self._records: list[dict[str, Any]] = []
+        self._large_winners: dict[UUID, list[dict[str, Any]]] = {}
         self._subscribe: list[dict[str, Any]] = []
         self._unsubscribe: list[dict[str, Any]] = []
         self._close: list[dict[str, Any]] = []
@@ -47,10 +60,18 @@ class Changes:
         row = wait.claim.locate(wait.address) | clock.moment_columns(deadline)
         row.update(kind=wait.kind.value, status=outcome.value, error=error)
         if wait.branches:
-            detail = {"needed": wait.needed, "branches": _describe(standing)}
+            detail: dict[str, Any] = {"needed": wait.needed, "branches": _describe(standing)}
+            if outcome is Outcome.TIMED_OUT and wait.kind is not Kind.RACE:
+                detail["branches"] = _with_positions(detail["branches"], standing.lanes)
             if detail != standing.detail:
                 row["detail"] = db.pack(detail)
-            if outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
+            if any(lane.size and lane.payload is None for lane in winners):
+                self._large_winners[wait.claim.execution_id] = [
+                    wait.claim.locate(lane.branch.source)
+                    | {"n": n, "name": lane.branch.name, "at": lane.at, "ordinal": lane.ordinal}
+                    for n, lane in enumerate(winners)
+                ]
+            elif outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
                 row["result"] = db.pack([_arrival(lane) for lane in winners])
             elif outcome is Outcome.OPEN:
                 # For a replay, which does not load the detail, to notice an event that has moved.
@@ -110,10 +131,22 @@ class Changes:
         subscriptions.tag(self._tag)
         mailboxes.take(self._take)
         db.apply(_SUSPEND, self._suspend)
-        return {
+        written = {
             row["execution_id"]: result.record
             for row, result in zip(self._records, stored, strict=True)
         }
+        for id_, winners in self._large_winners.items():
+            ((result,),) = db.query(_COPY_WINNERS, [db.pack(winners), written[id_].id])
+            written[id_] = written[id_]._replace(result=result)
+        return written
+
+
+def _with_positions(described: list[dict[str, Any]], lanes: list[Lane]) -> list[dict[str, Any]]:
+    """So that a retry can subscribe again as of the same moment."""
+    return [
+        entry | {"position": json.loads(lane.position)} if lane.position else entry
+        for entry, lane in zip(described, lanes, strict=True)
+    ]
 
 
 def _describe(standing: Standing) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from uuid import UUID
 from django.db import DatabaseError
 
 from durable_tasks import conf
-from durable_tasks.storage import db, locks, releases, starts
+from durable_tasks.storage import backends, db, locks, releases, starts
 from durable_tasks.storage.claims import Scope
 from durable_tasks.storage.clock import NOW
 
@@ -33,9 +33,14 @@ SELECT EXISTS (SELECT FROM beat),
     ARRAY(SELECT id FROM durable_tasks_worker WHERE id <> %(id)s::uuid AND {_SILENT})
 """
 
-_END_BACKENDS = """
-SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE application_name = %s::text AND pid <> pg_backend_pid()
+_CLAIMS = "SELECT id, claim FROM durable_tasks_execution WHERE worker_id = %(id)s::uuid"
+
+# An execution that was locked when its worker's row went is left with a claim that nobody holds.
+_CLAIMS_AND_ORPHANS = """
+SELECT id, claim FROM durable_tasks_execution
+WHERE worker_id IS NOT NULL AND (
+    worker_id = %(id)s::uuid OR worker_id <> ALL(ARRAY(SELECT id FROM durable_tasks_worker))
+)
 """
 
 
@@ -70,37 +75,36 @@ def reap(worker_id: UUID, *, known_dead: bool = False) -> int | None:
         return None
     try:
         # A frozen process keeps its locks, whatever the server's timeouts.
-        db.query(_END_BACKENDS, [db.application_name(worker_id)])
+        backends.end(None, worker_id)
     except DatabaseError as error:
         logger.warning("Could not end the connections of worker %s: %s", worker_id, error)
-    with db.transaction():
-        # Waiting here would hold up this worker's own heartbeat. The next beat tries again.
-        db.query(f"SET LOCAL lock_timeout = {int(conf.get().lease.total_seconds() * 200) + 1}")
+    with db.transaction(impatient=True):
         if not db.query(
             f"DELETE FROM durable_tasks_worker WHERE {condition} RETURNING 1", [worker_id]
         ):
             return None
-        return _take_claims(worker_id, crashed=True)
+        return _take_away(db.query(_CLAIMS, {"id": worker_id}), crashed=True)
 
 
 def deregister(worker_id: UUID) -> int:
     """Leave in good order, handing back whatever is still claimed."""
-    with db.transaction():
+
+    def leave() -> int:
         db.query("DELETE FROM durable_tasks_worker WHERE id = %s::uuid", [worker_id])
-        return _take_claims(worker_id, crashed=False)
+        return _take_away(db.query(_CLAIMS, {"id": worker_id}), crashed=False)
+
+    return db.giving_way(leave)
 
 
 def release_strays(worker_id: UUID, held: Collection[tuple[UUID, int]]) -> int:
-    """Hand back claims that the worker never heard of, because their commit's answer was lost."""
+    """Hand back claims that no worker knows of, as when the answer to their commit was lost."""
     with db.transaction():
-        return _take_claims(worker_id, crashed=False, keep=held)
+        claims = db.query(_CLAIMS_AND_ORPHANS, {"id": worker_id})
+        return _take_away([claim for claim in claims if claim not in held], crashed=False)
 
 
-def _take_claims(worker_id: UUID, *, crashed: bool, keep: Collection[tuple[UUID, int]] = ()) -> int:
-    rows = db.query(
-        "SELECT id, claim FROM durable_tasks_execution WHERE worker_id = %s::uuid", [worker_id]
-    )
-    claims = {id_: token for id_, token in rows if (id_, token) not in keep}
-    ids = [id_ for id_, row in locks.lock_executions(claims).items() if row.claim == claims[id_]]
+def _take_away(claims: Collection[tuple[UUID, int]], *, crashed: bool) -> int:
+    tokens = dict(claims)
+    ids = [id_ for id_, row in locks.lock_most(tokens).items() if row.claim == tokens[id_]]
     releases.take_away(ids, crashed=crashed)
     return len(ids)

@@ -10,6 +10,7 @@ from uuid import UUID
 from durable_tasks.states import Kind, Outcome, Status
 from durable_tasks.storage.clock import Moment
 from durable_tasks.storage.rows import Address, Claim, Interest, NewEvent, NewExecution, Record
+from durable_tasks.storage.sizes import ROW
 
 
 class Signal(enum.Enum):
@@ -21,6 +22,11 @@ class Signal(enum.Enum):
     FENCED = enum.auto()
     # The call has to raise `Cancelled` instead. Nothing was written.
     CANCEL = enum.auto()
+    # It would take the history or the progress past its limit. Nothing was written.
+    PAST_LIMIT = enum.auto()
+    # These two are for the writer, which tries again: later, or apart from the shared batches.
+    LOCKED = enum.auto()
+    LARGE = enum.auto()
 
 
 Answer = Record | Signal
@@ -33,6 +39,16 @@ class Write:
     claim: Claim
     _: KW_ONLY
     cancellable: bool = False
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it sends."""
+        return 0
+
+
+@dataclass(slots=True, eq=False)
+class Load(Write):
+    """Fetch the arguments and the history of a claim that came without them."""
 
 
 @dataclass(slots=True, eq=False)
@@ -53,6 +69,15 @@ class Save(Write):
     event: NewEvent | None = None
     children: Sequence[NewExecution] = ()
     cancel_child: tuple[UUID, str, bool] | None = None
+
+    @property
+    def size(self) -> int:
+        size = len(self.result or self.error or "")
+        if self.event:
+            size += len(self.event.payload)
+        if self.interest:
+            size += len(self.interest.conditions) + sum(child.size for child in self.children)
+        return size
 
 
 class Branch(NamedTuple):
@@ -76,6 +101,10 @@ class Register(Write):
     needed: int
     timeout: Moment | None
 
+    @property
+    def size(self) -> int:
+        return sum(ROW + len(b.interest.conditions if b.interest else "") for b in self.branches)
+
 
 @dataclass(slots=True, eq=False)
 class Report(Write):
@@ -83,6 +112,10 @@ class Report(Write):
     # How far into the body it was made. Unless it `is_new`, a replay may be repeating it.
     position: tuple[int, ...]
     is_new: bool
+
+    @property
+    def size(self) -> int:
+        return sum(len(name) + len(value) for name, value in self.fields.items())
 
 
 @dataclass(slots=True, eq=False)
@@ -102,6 +135,10 @@ class Finish(Release):
     error: str | None = None
     failed_step_id: int | None = None
 
+    @property
+    def size(self) -> int:
+        return len(self.result or self.error or "")
+
 
 @dataclass(slots=True, eq=False)
 class BackOff(Release):
@@ -111,6 +148,10 @@ class BackOff(Release):
     step: Save | None = None
     error: str | None = None
     shielded: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.step.size if self.step else len(self.error or "")
 
 
 @dataclass(slots=True, eq=False)
@@ -124,3 +165,7 @@ class HandBack(Release):
 @dataclass(slots=True, eq=False)
 class Continue(Release):
     arguments: str
+
+    @property
+    def size(self) -> int:
+        return len(self.arguments)

@@ -1,6 +1,5 @@
 """Drives the real engine by hand."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Self
 from unittest.mock import Mock
@@ -10,6 +9,7 @@ from asgiref.sync import sync_to_async
 from durable_tasks.client import registry, scheduling, scope
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.storage import (
+    backlogs,
     claims,
     clock,
     db,
@@ -17,7 +17,11 @@ from durable_tasks.storage import (
     dispatch,
     gates,
     look_backs,
+    moves,
+    postponed,
     refreshes,
+    schema,
+    set_aside,
     timers,
     workers,
 )
@@ -51,6 +55,12 @@ class Durable:
         arguments that change and on database writes outside steps.
         """
         __tracebackhide__ = True
+        with schema.pinned(db.query(schema.FIND)[0][0]):
+            self._drain(replay_each_step)
+
+    def _drain(self, replay_each_step: bool) -> None:
+        __tracebackhide__ = True
+        moves.catch_up()
         served = registry.scope()
         code = scheduling.declarations()
         worker_id = workers.register(served, 1)
@@ -60,7 +70,7 @@ class Durable:
             while refreshes.refresh(code.task_names):
                 pass
             while True:
-                busy = _dispatch(served.task_names)
+                busy = _dispatch(served)
                 found = claims.claim(worker_id, served, 1)
                 if not found.claims and found.suspect_ready:
                     found = claims.claim(worker_id, served, 1, suspect=True)
@@ -116,12 +126,16 @@ class Durable:
         return inspection.waiting_for(handle.id)
 
 
-def _dispatch(task_names: Sequence[str]) -> bool:
+def _dispatch(served: claims.Scope) -> bool:
     """Bring everything but the executions up to date. Returns whether there was anything."""
-    agenda = timers.agenda(task_names)
+    agenda = timers.agenda(served.task_names)
     if agenda.has_look_backs:
         look_backs.look_back()
-    while agenda.has_events and dispatch.dispatch():
+    while agenda.has_events and dispatch.dispatch(served.gates):
         pass
-    timers.fire_all(agenda, task_names)
-    return agenda.has_work
+    while agenda.has_postponed and postponed.deliver():
+        pass
+    timers.fire_all(agenda, served.task_names)
+    if agenda.is_due(agenda.next_retry):
+        set_aside.tidy()
+    return bool(backlogs.group_here(served)) or agenda.has_work or agenda.has_postponed

@@ -33,6 +33,8 @@ class Claimer(Service):
         self._next_audit = time.monotonic() + self._lease
         self._silence = SilenceWatch(presence)
         self._next_sweep = 0.0
+        self._may_pass = False
+        self._no_passing_before = 0.0
         self._emptying_until = 0.0
         self._no_emptying_before = 0.0
         pool.on_room = self._on_room
@@ -43,6 +45,7 @@ class Claimer(Service):
             return self._poll
         if self.failing_since or time.monotonic() > self._next_audit:
             self._audit()
+        pool.fill_vacancies()
         self._silence.look(pool.busy_connections())
         if pool.is_stalled():
             pool.hand_back_waiting()
@@ -54,10 +57,13 @@ class Claimer(Service):
             return min(self._poll, STALE_AFTER / 2)
         self._wants_room = False
 
+        if not emptying and self._claim_past_large_tasks(limit):
+            return 0
         found = claims.claim(self.presence.id, self._scope, limit, suspect=emptying)
+        self._may_pass = True
         pool.submit(found.claims)
         if found.taken == limit:
-            backlogs.group(self._scope, found.ungrouped_queues)
+            backlogs.move_into_lines(self._scope, found.ungrouped_queues)
         if found.any_parked and time.monotonic() > self._next_sweep:
             began = time.monotonic()
             let_in = gates.sweep(self._scope.task_names, self._scope.gates)
@@ -71,6 +77,21 @@ class Claimer(Service):
         if self._on_nothing_left and pool.idle and not self._work_left():
             self._on_nothing_left()
         return min(self._poll, STALE_AFTER) if pool.waiting else self._poll
+
+    def _claim_past_large_tasks(self, limit: int) -> bool:
+        """Large values are written one after another, so the other tasks get every second turn."""
+        began = time.monotonic()
+        if not self._may_pass or began < self._no_passing_before:
+            return False
+        if not (large := self._pool.writer.tasks_with_large_values()):
+            return False
+        self._may_pass = False
+        others = [name for name in self._scope.task_names if name not in large]
+        found = claims.claim(self.presence.id, self._scope._replace(task_names=others), limit)
+        self._pool.submit(found.claims)
+        # Reading past a long backlog takes time, and must not take over this thread.
+        self._no_passing_before = began + max(_BURST_POLL, 10 * (time.monotonic() - began))
+        return True
 
     def _on_room(self) -> None:
         if self._wants_room and self._pool.room():

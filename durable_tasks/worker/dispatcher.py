@@ -1,10 +1,21 @@
 """Delivers events, performs look-backs and fires timers."""
 
 import time
+from collections.abc import Callable, Collection
+from functools import partial
 
 from durable_tasks import conf
 from durable_tasks.client import scheduling
-from durable_tasks.storage import declarations, dispatch, look_backs, refreshes, timers
+from durable_tasks.storage import (
+    declarations,
+    dispatch,
+    look_backs,
+    moves,
+    refreshes,
+    schedules,
+    set_aside,
+    timers,
+)
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
@@ -18,39 +29,68 @@ _REFRESH_PACE = 0.5
 
 
 class Dispatcher(Service):
-    def __init__(self, presence: Presence) -> None:
+    def __init__(
+        self, presence: Presence, gated: Collection[str], on_postponed: Callable[[], None]
+    ) -> None:
         super().__init__("dispatcher", presence)
+        self._gated = gated
+        self._on_postponed = on_postponed
         self._poll = conf.get().poll_interval.total_seconds()
         self._pause = _RETRY_SOON
         self._code = scheduling.declarations()
         self._declare_at = self._refresh_at = 0.0
 
     def tick(self) -> float:
-        self._keep_up_with_the_code()
-        agenda = timers.agenda(self._code.task_names)
-        if not agenda.has_work:
+        attempt, task_names = self.jobs.attempt, self._code.task_names
+        self.catch_up_with_a_move()
+        if time.monotonic() >= self._declare_at:
+            attempt("declaring", self._declare)
+        if time.monotonic() >= self._refresh_at and self.presence.declared:
+            attempt("refreshing races", self._refresh)
+
+        agenda = timers.agenda(task_names)
+        if agenda.has_postponed:
+            self._on_postponed()
+        retry_is_due = agenda.is_due(agenda.next_retry)
+        if not agenda.has_work and not retry_is_due and self.presence.declared:
             self._pause = _RETRY_SOON
-            if agenda.next_timer is None:
-                return self._poll
-            return min((agenda.next_timer - agenda.now).total_seconds(), self._poll)
-        looked = agenda.has_look_backs and look_backs.look_back()
-        dispatched = agenda.has_events and dispatch.dispatch()
-        fired = timers.fire_all(agenda, self._code.task_names)
+            soonest = min(filter(None, (agenda.next_timer, agenda.next_retry)), default=None)
+            return (
+                min((soonest - agenda.now).total_seconds(), self._poll) if soonest else self._poll
+            )
+
+        looked = attempt("look-backs", look_backs.look_back) if agenda.has_look_backs else 0
+        dispatched = None
+        # An event that was dispatched before this code's triggers are in place would miss them.
+        if agenda.has_events and self.presence.declared:
+            dispatched = attempt("dispatch", partial(dispatch.dispatch, self._gated))
+        fired = [
+            attempt(name, work)
+            for name, moment, work in (
+                ("deadlines", agenda.next_expiry, timers.expire),
+                ("timers", agenda.next_wake, timers.fire),
+                ("schedules", agenda.next_tick, partial(schedules.fire, task_names)),
+                ("tidying", agenda.next_retry, set_aside.tidy),
+            )
+            if agenda.is_due(moment)
+        ]
         if dispatched and dispatched < dispatch.BATCH // 2:
             time.sleep(min((dispatched - 1) * _GATHER_PER_EVENT, _MAX_GATHER))
-        if looked or dispatched or fired:
+        if looked or dispatched or any(fired):
             self._pause = _RETRY_SOON
             return 0
         self._pause = min(self._pause * 1.5, self._poll)
         return self._pause
 
-    def _keep_up_with_the_code(self) -> None:
-        now, code = time.monotonic(), self._code
-        if now >= self._declare_at:
-            declarations.declare(self.presence.id, code, starting=not self.presence.declared)
-            self._refresh_at = now
-            self._declare_at = now + declarations.INTERVAL.total_seconds()
-        if now >= self._refresh_at:
-            more = refreshes.refresh(code.task_names)
-            self._refresh_at = now + _REFRESH_PACE if more else self._declare_at
+    def _declare(self) -> None:
+        # Behind a pooler, the connection is the same after a move.
+        moves.catch_up()
+        declarations.declare(self.presence.id, self._code, starting=not self._declare_at)
+        self._refresh_at = time.monotonic()
+        self._declare_at = self._refresh_at + declarations.INTERVAL.total_seconds()
+        self.jobs.attempt("refreshing races", self._refresh)
         self.presence.declared = True
+
+    def _refresh(self) -> None:
+        more = refreshes.refresh(self._code.task_names)
+        self._refresh_at = time.monotonic() + _REFRESH_PACE if more else self._declare_at

@@ -25,7 +25,7 @@ class Listener(Service):
             self._renew_at = time.monotonic() + self.patience
         if is_new:
             # A sender that it did not hear may be keeping quiet still.
-            for missed in Hint:
+            for missed in hints.NOTIFIED:
                 self._receive(missed, hints.QUIET_IN_A_STREAM)
         for notification in wrapper.connection.notifies(timeout=_SLICE):
             if heard := hints.from_notification(notification.payload):

@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -11,8 +12,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from durable_tasks.client import middleware
 from durable_tasks.storage.claims import SUSPECT_AFTER
 from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.sizes import Room
 from durable_tasks.storage.writes import Answer, HandBack, Release, Write
 from durable_tasks.worker import connections, outcome_log
+from durable_tasks.worker.abandoned import AbandonedThreads
 from durable_tasks.worker.service import Presence
 from durable_tasks.worker.thread_host import ThreadHost
 from durable_tasks.worker.writer import Writer
@@ -29,7 +32,9 @@ _CLOSE_IDLE_CONNECTIONS_AFTER = 60
 
 class Pool:
     def __init__(self, presence: Presence, size: int) -> None:
-        self.writer = Writer(presence, self._on_answer)
+        self._history_room = Room()
+        self._abandoned = AbandonedThreads()
+        self.writer = Writer(presence, self._on_answer, self._history_room)
         self.on_room: Callable[[], None] = lambda: None
         # Claimed, and not yet given up as far as the database has confirmed.
         self.held: set[Claim] = set()
@@ -40,6 +45,8 @@ class Pool:
         self._last_pickup = 0.0
         self._mean_run = 1.0
         self._threads: list[threading.Thread] = []
+        # One for each thread that has been lost and not yet replaced.
+        self._vacancies: deque[None] = deque()
 
     def start(self) -> None:
         # Now, so that one which reports on the worker does so before its first run.
@@ -79,7 +86,8 @@ class Pool:
         # The second bound holds claims back while the writer is behind.
         if self.waiting > ahead // 2 or len(self.held) > self._size + 2 * _MAX_AHEAD:
             return 0
-        return max(self._size + ahead - len(self._running) - self.waiting, 0)
+        threads = self._size - len(self._vacancies)
+        return max(threads + ahead - len(self._running) - self.waiting, 0) if threads else 0
 
     def submit(self, claims: Sequence[Claim]) -> None:
         if not self.waiting:
@@ -102,13 +110,34 @@ class Pool:
         """Whether claims are waiting and no thread has come for one in a while."""
         return self.waiting > 0 and time.monotonic() - self._last_pickup > STALE_AFTER
 
+    def problems(self) -> list[str]:
+        missing = len(self._vacancies)
+        found = [f"{missing} task threads could not be started"] if missing else []
+        return [*found, problem] if (problem := self._abandoned.problem()) else found
+
+    def fill_vacancies(self) -> None:
+        """The system may have no thread to give, as when memory is short."""
+        while self._vacancies:
+            try:
+                self._add_thread()
+            except RuntimeError:
+                return
+            self._vacancies.pop()
+
     def _add_thread(self) -> None:
         thread = threading.Thread(target=self._work, name="durable-task", daemon=True)
-        self._threads = [*(t for t in self._threads if t.is_alive()), thread]
         thread.start()
+        self._threads = [*(t for t in self._threads if t.is_alive()), thread]
 
     def _work(self) -> None:
-        host = ThreadHost(self._presence, self.writer, self._replace)
+        try:
+            host = ThreadHost(self._presence, self.writer, self._abandoned, self._replace)
+            self._serve(host)
+        except BaseException:
+            logger.exception("A task thread broke down, and is replaced.")
+            self._vacancies.append(None)
+
+    def _serve(self, host: ThreadHost) -> None:
         while not host.abandoned:
             try:
                 claim = self._queue.get(timeout=_CLOSE_IDLE_CONNECTIONS_AFTER)
@@ -118,6 +147,9 @@ class Pool:
             if claim is None:
                 break
             self._run(claim, host)
+            # Or an idle thread would keep its history in memory.
+            del claim
+        self._abandoned.remove(host)
         self._close_connections(host)
 
     def _run(self, claim: Claim, host: ThreadHost) -> None:
@@ -139,14 +171,19 @@ class Pool:
         if not host.released:
             self.held.discard(claim)
         self._running.pop(host, None)
+        self._history_room.free(claim)
         # Quick to believe that runs are short: if they are not, the claims only go back.
         took = max(time.monotonic() - began, 1e-6)
         self._mean_run += (took - self._mean_run) / (2 if took < self._mean_run else 8)
         self.on_room()
 
     def _replace(self, host: ThreadHost) -> None:
-        self._running.pop(host, None)
-        self._add_thread()
+        if claim := self._running.pop(host, None):
+            self._history_room.free(claim)
+        try:
+            self._add_thread()
+        except RuntimeError:
+            self._vacancies.append(None)
         self.on_room()
 
     def _on_answer(self, write: Write, answer: Answer) -> None:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
 
 from durable_tasks import conf
 from durable_tasks.client import registry
@@ -23,26 +23,36 @@ class Pruner(Service):
         settings = conf.get()
         ages = [age for age in (settings.retention, settings.event_retention) if age]
         self._interval = min([3600.0, *(max(age.total_seconds() / 10, 1) for age in ages)])
-        self._pass: Iterator[retention.Batch] | None = None
+        self._passes: dict[str, Iterator[retention.Batch]] = {}
         self._removed = 0
 
     def tick(self) -> float:
-        # A pass that raises is over, and the next begins afresh.
-        current, self._pass = self._pass or self._begin(), None
+        self._passes = self._passes or self._begin()
+        name, current = next(iter(self._passes.items()), ("", iter(())))
         began = time.monotonic()
-        if batch := next(current, None):
-            self._pass = current
+        # A pass that raises is over, and the other one still runs.
+        try:
+            batch = self.jobs.attempt(name, partial(next, current, None))
+        except Exception:
+            # After an outage both begin again, rather than wait for the next time.
+            self._passes = {}
+            raise
+        if batch:
             self._removed += batch.removed + batch.continuations
             return (time.monotonic() - began) * _REST
+        self._passes.pop(name, None)
+        if self._passes:
+            return 0
         if self._removed:
             logger.info("Pruned %d old executions, continuations and events.", self._removed)
         self._removed = 0
         connections.discard(db.connection())
         return self._interval
 
-    def _begin(self) -> Iterator[retention.Batch]:
-        executions, events = conf.get().retention, conf.get().event_retention
-        return chain(
-            retention.prune_executions(executions, registry.longest_rate()) if executions else (),
-            retention.prune_events(events) if events else (),
-        )
+    def _begin(self) -> dict[str, Iterator[retention.Batch]]:
+        passes = {}
+        if age := conf.get().retention:
+            passes["pruning executions"] = retention.prune_executions(age, registry.longest_rate())
+        if age := conf.get().event_retention:
+            passes["pruning events"] = retention.prune_events(age)
+        return passes

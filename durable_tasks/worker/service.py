@@ -9,11 +9,14 @@ from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from durable_tasks.storage import db, hints
+from durable_tasks.storage import db, hints, moves
 from durable_tasks.storage.link import Link
 from durable_tasks.worker import connections
+from durable_tasks.worker.jobs import Jobs
 
 logger = logging.getLogger("durable_tasks")
+
+_CLOSE_WHEN_IDLE_FOR = 10
 
 
 @dataclass
@@ -30,6 +33,9 @@ class Presence:
 
 
 class Service(threading.Thread):
+    # One that most projects rarely need closes its connection when it has nothing to do.
+    is_occasional = False
+
     def __init__(self, name: str, presence: Presence) -> None:
         super().__init__(name=f"durable-{name}", daemon=True)
         self.job = name
@@ -37,6 +43,7 @@ class Service(threading.Thread):
         # How long the database may say nothing before the connection is taken for dead.
         self.patience = db.patience_ms() / 1000
         self.failing_since: float | None = None
+        self.jobs = Jobs()
         self.outages = 0
         self.max_back_off = 2.0
         self._dead_ends = 0
@@ -45,6 +52,7 @@ class Service(threading.Thread):
         self._done = threading.Event()
         self._failures = 0
         self._cuts = 0
+        self._caught_up_on: object = None
         self._waiting_since: float | None = None
         self._connection: BaseDatabaseWrapper | None = None
 
@@ -62,6 +70,11 @@ class Service(threading.Thread):
     def stop(self) -> None:
         self._done.set()
         self._poked.set()
+
+    def troubles(self) -> dict[str, float]:
+        """Since when it, or one of its jobs, has been failing or stuck."""
+        since = self.failing_since
+        return {self.job: since} if since else self.jobs.failing_since()
 
     def cut_if_hanging(self) -> None:
         """Called from outside, since a connection can go silent without ever being closed."""
@@ -82,6 +95,8 @@ class Service(threading.Thread):
             rest = self._try_tick(wrapper)
             if self._look_until > began:
                 rest = hints.LOOK_EVERY if rest is None else min(rest, hints.LOOK_EVERY)
+            if rest is None and self.is_occasional and not self._poked.wait(_CLOSE_WHEN_IDLE_FOR):
+                connections.discard(wrapper)
             if rest != 0 and not self._done.is_set():
                 self._poked.wait(rest)
         connections.discard(wrapper)
@@ -97,6 +112,9 @@ class Service(threading.Thread):
             rest = self.tick()
         except Exception as error:
             self._waiting_since = None
+            if db.is_lock_timeout(error):
+                self.failing_since = self.failing_since or time.monotonic()
+                return 0
             self._note_failure(error)
             connections.discard(wrapper)
             self._done.wait(min(0.02 * 2 ** min(self._failures, 10), self.max_back_off) * _jitter())
@@ -107,6 +125,13 @@ class Service(threading.Thread):
             logger.info("The %s is working again.", self.job)
         self._failures, self._cuts, self.failing_since = 0, 0, None
         return rest
+
+    def catch_up_with_a_move(self) -> None:
+        """Before subscribing or dispatching, since a new connection may lead to a copy."""
+        wrapper = db.connection()
+        if wrapper.connection is None or wrapper.connection is not self._caught_up_on:
+            moves.catch_up()
+            self._caught_up_on = wrapper.connection
 
     def _note_round_trip(self) -> None:
         self._waiting_since = time.monotonic()

@@ -22,6 +22,7 @@ from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.writes import Answer, Release, Save, Write
 from durable_tasks.values.raised import context_manager, members
 from durable_tasks.worker import connections
+from durable_tasks.worker.abandoned import AbandonedThreads
 from durable_tasks.worker.service import Presence
 from durable_tasks.worker.sessions import Session
 from durable_tasks.worker.writer import Writer
@@ -33,7 +34,11 @@ class ThreadHost(Host):
     """Made on its thread, and kept between runs."""
 
     def __init__(
-        self, presence: Presence, writer: Writer, on_abandoned: Callable[["ThreadHost"], None]
+        self,
+        presence: Presence,
+        writer: Writer,
+        abandoned_threads: AbandonedThreads,
+        on_abandoned: Callable[["ThreadHost"], None],
     ) -> None:
         self.connections = [django_connections[alias] for alias in django_connections]
         self.released = False
@@ -41,6 +46,7 @@ class ThreadHost(Host):
         self.abandoned = False
         self._presence = presence
         self._writer = writer
+        self._abandoned_threads = abandoned_threads
         self._on_abandoned = on_abandoned
         self.engine_connection = db.connection()
         connections.limit_connecting(self.engine_connection, db.patience_ms() / 1000)
@@ -102,11 +108,13 @@ class ThreadHost(Host):
         # A thread cannot be interrupted, so the late attempt is failed from outside and left.
         decided = threading.Lock()
         claim = self._claim
+        self._abandoned_threads.refuse_more(claim.task_name)
         step = f"{claim.task_name} {claim.execution_id}: step {current_step().key!r}"
 
         def abandon() -> None:
             if decided.acquire(blocking=False):
                 self.abandoned = True
+                self._abandoned_threads.add(self, claim.task_name)
                 # Its locks would hold up the next attempt.
                 for session in self._sessions.values():
                     session.wrapper.execute_wrappers.insert(0, partial(_log_if_lost, step))

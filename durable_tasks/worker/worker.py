@@ -11,9 +11,9 @@ from uuid import UUID
 
 from durable_tasks import conf
 from durable_tasks.client import registry
-from durable_tasks.storage import db, hints, workers
+from durable_tasks.storage import db, hints, schema, workers
 from durable_tasks.storage.hints import Hint
-from durable_tasks.worker import connections
+from durable_tasks.worker import connections, log_relay
 from durable_tasks.worker.claimer import Claimer
 from durable_tasks.worker.dispatcher import Dispatcher
 from durable_tasks.worker.heartbeat import Heartbeat
@@ -21,6 +21,7 @@ from durable_tasks.worker.listener import Listener
 from durable_tasks.worker.pool import Pool
 from durable_tasks.worker.pruner import Pruner
 from durable_tasks.worker.service import Presence, Service
+from durable_tasks.worker.upkeep import Upkeep
 
 logger = logging.getLogger("durable_tasks")
 
@@ -57,13 +58,16 @@ class Worker:
         self._claimer = Claimer(
             presence, self._scope, self._pool, self._end_burst if burst else None
         )
-        self._dispatcher = Dispatcher(presence)
+        self._upkeep = Upkeep(presence, self._scope.gates)
+        self._dispatcher = Dispatcher(presence, self._scope.gates, self._upkeep.deliver)
         self._heartbeat = Heartbeat(presence, self._scope, concurrency, self._pool, announce)
         self._services: list[Service] = [
             self._heartbeat,
             self._pool.writer,
+            self._pool.writer.large,
             self._dispatcher,
             self._claimer,
+            self._upkeep,
         ]
         if not burst:
             self._services.append(Pruner(presence))
@@ -88,22 +92,23 @@ class Worker:
         if self._heartbeat.is_stale:
             silence = now - self._heartbeat.last_beat
             found.append(f"the database has taken no heartbeat for {silence:.0f} s")
+        # Work goes on without the listener and the pruner.
         for service in self._services:
-            since = service.failing_since
-            # Work goes on without these two.
-            if since and now - since > _HICCUP and not isinstance(service, Listener | Pruner):
-                found.append(f"the {service.job} has been failing or stuck for {now - since:.0f} s")
-        return found
+            for job, since in service.troubles().items():
+                if now - since > _HICCUP and not isinstance(service, Listener | Pruner):
+                    found.append(f"the {job} has been failing or stuck for {now - since:.0f} s")
+        return found + self._pool.problems()
 
     def run(self) -> bool:
         """Work until asked to stop. Returns False if a step had to be left running."""
-        self._start()
-        try:
-            while not self._watch(_WATCH_INTERVAL):
-                self._require_services()
-            self._drain()
-        finally:
-            threads_ended = self._stop()
+        with schema.pinned(db.query(schema.FIND)[0][0]), log_relay.relayed():
+            self._start()
+            try:
+                while not self._watch(_WATCH_INTERVAL):
+                    self._require_services()
+                self._drain()
+            finally:
+                threads_ended = self._stop()
         return threads_ended
 
     def _start(self) -> None:
@@ -183,7 +188,10 @@ class Worker:
         self.request_stop("burst")
 
     def _receive(self, hint: Hint, keep_looking: float = 0) -> None:
-        (self._claimer if hint is Hint.READY else self._dispatcher).poke(keep_looking)
+        if hint is Hint.UNGROUPED:
+            self._upkeep.group()
+        else:
+            (self._claimer if hint is Hint.READY else self._dispatcher).poke(keep_looking)
 
 
 def _wait_until(condition: Callable[[], bool], timeout: float) -> None:

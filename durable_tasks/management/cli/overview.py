@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from durable_tasks.insight import limits, stats
+from durable_tasks.insight import limits, set_aside, stats
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.shares import RaceShares
 from durable_tasks.insight.words import roughly
@@ -28,6 +28,7 @@ def _as_json(found: stats.Stats) -> dict[str, Any]:
     pulse, backlog = found.pulse, "count lag capped"
     worker = "id hostname pid alive running concurrency queues started_at heartbeat_at"
     failure = "task_name count error_type message last_failed_at example_id"
+    aside = "job execution_id event_id what reason attempts since retry_at"
     return {
         "now": pulse.now,
         "problems": found.problems,
@@ -38,6 +39,8 @@ def _as_json(found: stats.Stats) -> dict[str, Any]:
             for q in pulse.queues
         ],
         "limits": [_fields(line, "task_name behind count capped") for line in found.lines],
+        "set_aside": [_fields(item, aside) for item in found.set_aside],
+        "postponed": _fields(found.postponed, "count capped"),
         "workers": [_fields(each, worker) for each in pulse.workers],
         "failures": [_fields(group, failure) for group in found.failures],
         "races": [_fields(race, "task_name key wins open undecided") for race in found.races],
@@ -56,7 +59,18 @@ def _print(terminal: Terminal, found: stats.Stats) -> None:
     for what, due in (("Events waiting for dispatch", pulse.outbox), ("Timers due", pulse.timers)):
         lag = f", the oldest for {roughly(due.lag)}" if due.count else ""
         terminal.line(f"{what}: {_amount(due)}{lag}")
+    if found.postponed.count:
+        terminal.line(f"Deliveries postponed: {_amount(found.postponed)}")
     sections: dict[tuple[str, ...], list[tuple[object, ...]]] = {
+        ("SET ASIDE", "FOR", "TRIES", "WHY"): [
+            (
+                f"{item.what} {item.execution_id or ''}".strip(),
+                roughly(pulse.now - item.since),
+                item.attempts,
+                item.reason,
+            )
+            for item in found.set_aside[: set_aside.MAX_ITEMS]
+        ],
         ("QUEUE", "READY", "OLDEST", "RUNNING", "WORKERS"): [
             (
                 q.name,

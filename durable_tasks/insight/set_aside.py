@@ -1,0 +1,102 @@
+"""What the workers could not process, and try again from time to time."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from durable_tasks.insight.reading import by_index
+from durable_tasks.states import Job
+from durable_tasks.storage import db, outbox, set_aside
+from durable_tasks.values.previews import short_name
+
+MAX_ITEMS = 25
+COUNT_LIMIT = 1_000
+
+_WORDS = {
+    Job.DELIVERY: "A delivery to",
+    Job.LOOK_BACK: "A look-back of",
+    Job.TIMER: "The timer of",
+    Job.DEADLINE: "The deadline of",
+    Job.GROUPING: "The limit's key of",
+    Job.PRUNING: "The pruning of",
+}
+_MESSAGES = {
+    outbox.CANCEL: "The request to cancel",
+    outbox.RETRY: "The request to retry",
+    outbox.ENDED: "The end of",
+}
+
+
+def _named_by(table: str, *jobs: Job) -> str:
+    listed = ", ".join(f"'{job}'" for job in jobs)
+    row_id = f"CASE WHEN job IN ({listed}) THEN item END::bigint"
+    return f"LEFT JOIN {db.lookup(f'durable_tasks_{table}', table, f'id = {row_id}')} ON true"
+
+
+_EXECUTION = f"""
+CASE WHEN job IN ('{Job.TIMER}', '{Job.DEADLINE}', '{Job.GROUPING}', '{Job.PRUNING}')
+    THEN item::uuid ELSE coalesce(subscription.execution_id, emittedevent.subject) END
+"""
+
+_ITEMS = f"""
+SELECT job, item, coalesce(emittedevent.name, schedule.name), {_EXECUTION}, reason, attempts,
+    aside.since, retry_at
+FROM (
+    SELECT * FROM durable_tasks_setaside aside WHERE {set_aside.IS_STILL_TO_DO}
+    ORDER BY id LIMIT {COUNT_LIMIT}
+) aside
+{_named_by("emittedevent", Job.DISPATCH)}
+{_named_by("schedule", Job.SCHEDULE)}
+{_named_by("subscription", Job.DELIVERY, Job.LOOK_BACK)}
+ORDER BY aside.id
+"""
+
+_POSTPONED = f"""
+SELECT count(*) FROM (SELECT FROM durable_tasks_postponeddelivery LIMIT {COUNT_LIMIT}) counted
+"""
+
+
+@dataclass(frozen=True)
+class Item:
+    job: str
+    # In words. Where there is an execution, they lead up to it.
+    what: str
+    execution_id: UUID | None
+    event_id: int | None
+    reason: str
+    attempts: int
+    since: datetime
+    retry_at: datetime
+
+
+def items() -> list[Item]:
+    """The oldest, up to `COUNT_LIMIT`."""
+    with by_index():
+        return [_item(*row) for row in db.query(_ITEMS)]
+
+
+def count_postponed() -> int:
+    with by_index():
+        return int(db.query(_POSTPONED)[0][0])
+
+
+def _item(
+    job: str,
+    item: str,
+    name: str | None,
+    execution_id: UUID | None,
+    reason: str,
+    attempts: int,
+    since: datetime,
+    retry_at: datetime,
+) -> Item:
+    event_id = None
+    if job == Job.SCHEDULE:
+        what = f"The schedule {name}"
+    elif job != Job.DISPATCH:
+        what = _WORDS[Job(job)]
+    elif name in _MESSAGES:
+        what = _MESSAGES[name]
+    else:
+        what, event_id = f"The event {short_name(name or '')} #{item}", int(item)
+    return Item(job, what, execution_id, event_id, reason, attempts, since, retry_at)
