@@ -31,6 +31,10 @@ class Action:
     form: type[forms.Form]
     # Takes an id and the form's fields.
     perform: Callable[..., None]
+    # What a confirmation relies on. An execution in which it has changed since is left alone.
+    premise: Callable[[Execution], str]
+    # A warning for the confirmation, if these executions call for one.
+    caution: Callable[[list[Execution]], str] = lambda executions: ""
     in_bulk: bool = True
 
     @property
@@ -67,6 +71,17 @@ def _cancel(execution_id: UUID, reason: str, force: bool) -> None:
         raise Refused(f"Execution {execution_id} has already ended.")
 
 
+def _uncompensated(executions: list[Execution]) -> str:
+    failed = sum(execution.status == Status.FAILED for execution in executions)
+    if not failed:
+        return ""
+    which = "It" if len(executions) == 1 else f"{failed:,} of these"
+    return (
+        f"{which} {'has' if failed == 1 else 'have'} failed. Cancelling a failed execution runs "
+        "no clean-up or compensation: what its steps did stays done."
+    )
+
+
 def _run_now(execution_id: UUID) -> None:
     if not timers.run_now(execution_id):
         raise Refused(f"Execution {execution_id} is not in a delay, a backoff or a sleep.")
@@ -81,6 +96,8 @@ RUN_NOW = Action(
     (Status.PENDING, Status.WAITING),
     forms.Form,
     _run_now,
+    # Or the end of a short backoff would be the end of the long sleep that followed it.
+    premise=lambda execution: str(execution.wake_at),
     in_bulk=False,
 )
 
@@ -94,18 +111,21 @@ ACTIONS = [
         (Status.FAILED,),
         _RetryForm,
         _retry,
+        premise=lambda execution: str(execution.finished_at),
     ),
     RUN_NOW,
     Action(
         "cancel",
         "Cancel",
         "cancel_execution",
-        "A cancelled execution may run its clean-up steps, and can never be retried. "
-        "Its children are cancelled too, unless detached.",
+        "A cancelled execution can never be retried. One that is under way may run its clean-up "
+        "steps. Its children are cancelled too, unless detached.",
         "Asked to cancel",
         (*LIVE, Status.FAILED),
         _CancelForm,
         _cancel,
+        premise=lambda execution: "live" if execution.status in LIVE else execution.status,
+        caution=_uncompensated,
     ),
 ]
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
+from django.db import connections, transaction
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path
 
@@ -50,7 +51,12 @@ class EngineAdmin(_ModelAdmin):
             return view(screen)
 
         full_name = f"durable_tasks_{self.opts.model_name}_{name}"
-        return path(pattern, self.admin_site.admin_view(serve), name=full_name)
+        guarded = self.admin_site.admin_view(serve)
+        # Under ATOMIC_REQUESTS an action would keep rows that workers need locked until the
+        # request ends, and a cancel or a retry could not say whether it had worked.
+        for alias in connections:
+            guarded = transaction.non_atomic_requests(alias)(guarded)
+        return path(pattern, guarded, name=full_name)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         return self.list_page(self._reading(request))

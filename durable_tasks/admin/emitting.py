@@ -1,32 +1,28 @@
 """Emitting an event by hand: fill it in, see who would receive it, confirm."""
 
-from typing import Any
-
 from django.contrib import messages
 from django.contrib.admin.models import ADDITION
 from django.db import transaction
-from django.http import HttpResponse, HttpResponseRedirect
-from django.utils.crypto import salted_hmac
+from django.http import HttpResponse
 from django.utils.html import format_html
 from django.views.decorators.debug import sensitive_variables
 
 from durable_tasks import conf
+from durable_tasks.admin import confirmations, event_review
+from durable_tasks.admin.confirmations import Confirmation, Report
 from durable_tasks.admin.event_form import EventForm
 from durable_tasks.admin.paging import number
 from durable_tasks.admin.screen import Screen
-from durable_tasks.events import matching
 from durable_tasks.events.drafts import draft
-from durable_tasks.events.mismatches import Sieve
-from durable_tasks.insight import event_log, history, stored
+from durable_tasks.insight import history, stored
 from durable_tasks.insight.branches import Branch
-from durable_tasks.insight.words import counted
 from durable_tasks.models import EmittedEvent, Execution, Step
 from durable_tasks.storage import outbox
 from durable_tasks.storage.rows import NewEvent
 from durable_tasks.values.classes import EVENT_CLASSES
 from durable_tasks.values.previews import short_name
 
-_MAX_LISTED = 10
+_GONE = "Nothing was sent: that event or the wait that it was for no longer exists."
 
 
 @sensitive_variables()
@@ -37,7 +33,13 @@ def view(screen: Screen) -> HttpResponse:
     request.sensitive_post_parameters = "__ALL__"  # type: ignore[attr-defined]
     wait, branch = _origin(screen)
     name = branch.event_name if branch else request.GET.get("name", "")
+    onward = screen.url("execution_change", wait.step.execution_id) if wait else ""
+    back = onward or screen.url("emittedevent_changelist")
+    confirmation = Confirmation.read(screen, request.POST.get("confirm", ""))
     if name not in EVENT_CLASSES:
+        if confirmation:
+            first = confirmation.repeat(inputs=confirmation.shown["inputs"], back=back)
+            return first or Report(back).add(messages.WARNING, _GONE).send(screen)
         names = sorted(EVENT_CLASSES)
         return screen.render(
             "choose_event", "Events", title="Emit an event", names=names, name=name
@@ -45,56 +47,57 @@ def view(screen: Screen) -> HttpResponse:
 
     data = request.POST if request.method == "POST" else None
     form = EventForm(EVENT_CLASSES[name], data, draft(branch.conditions) if branch else {})
-    back = screen.url("execution_change", wait.execution_id) if wait else ""
-    review = None
+    review, inputs, held_back = None, "", ""
     if form.is_valid():
-        # An edit made after the review changes the seal, and so is reviewed in its turn.
-        seal = salted_hmac(__name__, ascii(form.prepared), algorithm="sha256").hexdigest()
-        if request.POST.get("confirm") == seal:
-            return _emit(screen, form.prepared, back)
-        review = _review(form.prepared, branch) | {"seal": seal}
+        review = event_review.read(form.prepared, wait, branch)
+        # Not the payload, in which a default such as the time would differ on each request.
+        inputs = confirmations.digest([name, form.cleaned_data])
+    if confirmation:
+        shown = confirmation.shown
+        if review is None or inputs != shown["inputs"]:
+            held_back = "Nothing was sent, because a field was changed after the review."
+        elif not (held_back := review.objection(shown)):
+            remark = review.remark(shown)
+            return confirmation.use(
+                lambda: _emit(screen, form.prepared, onward, remark), inputs=inputs, back=back
+            )
+        # Asked last, since what has changed may be the work of the first click.
+        if first := confirmation.repeat(inputs=inputs, back=back):
+            return first
+    elif "confirm" in request.POST:
+        held_back = confirmations.EXPIRED
+    seal = review and confirmations.issue(screen, review.premises() | {"inputs": inputs})
     return screen.render(
         "emit",
         "Events",
         title=f"Emit {short_name(name)}",
         form=form,
-        wait=wait,
+        wait=wait and wait.step,
         branch=branch,
-        review=review,
-        back=back or screen.url("emittedevent_changelist"),
+        review=review and vars(review) | {"seal": seal},
+        held_back=held_back,
+        back=back,
     )
 
 
-def _origin(screen: Screen) -> tuple[Step | None, Branch | None]:
+def _origin(screen: Screen) -> tuple[history.Entry | None, Branch | None]:
     if (record_id := number(screen.request, "record")) is None:
         return None, None
     screen.require(Execution)
     for entry in history.read(list(Step.objects.filter(id=record_id))):
         for branch in entry.branches:
             if branch.name == screen.request.GET.get("branch") and branch.event_name:
-                return entry.step, branch
+                return entry, branch
     return None, None
 
 
-def _review(event: NewEvent, branch: Branch | None) -> dict[str, Any]:
-    listeners = event_log.listeners(event.name, event.payload)
-    facts = matching.read_payload(event.payload)
-    return {
-        "event": stored.delivery(event.name, event.payload).code,
-        "listeners": listeners.found[:_MAX_LISTED],
-        "how_many": counted(len(listeners.found), "open subscription", capped=listeners.capped),
-        "mismatches": Sieve(branch.conditions).mismatches(facts) if branch else [],
-        "triggered": event_log.triggered(event.name, event.payload),
-        "original": event_log.holder_of(event.name, event.dedupe_key),
-    }
-
-
-def _emit(screen: Screen, event: NewEvent, back: str) -> HttpResponse:
+def _emit(screen: Screen, event: NewEvent, onward: str, remark: str) -> Report:
     with transaction.atomic(using=conf.get().database):
         emitted = EmittedEvent(id=outbox.insert_one(event), name=event.name)
         screen.log(
             [emitted], ADDITION, f"Emitted {stored.delivery(event.name, event.payload).code}."
         )
     url = screen.url("emittedevent_change", emitted.id)
-    messages.success(screen.request, format_html('Emitted <a href="{}">{}</a>.', url, emitted))
-    return HttpResponseRedirect(back or url)
+    report = Report(onward or url)
+    report.add(messages.SUCCESS, format_html('Emitted <a href="{}">{}</a>.', url, emitted))
+    return report.add(messages.WARNING, remark) if remark else report

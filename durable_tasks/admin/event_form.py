@@ -17,6 +17,9 @@ from durable_tasks.events.base import Event, build_event, event_name
 from durable_tasks.events.schema import declared_fields, is_a
 from durable_tasks.exceptions import InvalidEvent, InvalidValue, SerializationError
 from durable_tasks.storage.rows import NewEvent
+from durable_tasks.values import json_text
+from durable_tasks.values.packing import pack
+from durable_tasks.values.refusals import Refusal
 
 # The class reads these from text by itself.
 _AS_TEXT = {
@@ -74,12 +77,26 @@ class EventForm(forms.Form):
             raise forms.ValidationError(str(problem)) from None
 
 
-class _JSON(forms.JSONField):
+class _JSON(forms.CharField):
+    """Django's own reads the text again to draw it, which fails on what it could not validate."""
+
     # An empty list or dict is a value.
     empty_values = [None, ""]
 
-    def prepare_value(self, value: Any) -> Any:
-        return "" if value is None else super().prepare_value(value)
+    def to_python(self, value: Any) -> Any:
+        if not (text := super().to_python(value)):
+            return None
+        try:
+            parsed = json_text.parse(text, str(self.label))
+            # As deep as it will lie in the event, so that a refusal is shown beside its field.
+            pack(parsed, depth=1)
+        except Refusal as refusal:
+            raise forms.ValidationError(str(refusal.at(str(self.label)))) from None
+        except SerializationError as problem:
+            raise forms.ValidationError(str(problem)) from None
+        except ValueError as problem:
+            raise forms.ValidationError(f"Enter valid JSON: {problem}") from None
+        return parsed
 
 
 def _input(kinds: list[Any]) -> forms.Field:
@@ -119,4 +136,6 @@ def _label(value: Any) -> str:
 
 
 def _initial(field: forms.Field, value: Any) -> Any:
+    if value is not None and isinstance(field, _JSON):
+        return json.dumps(value, ensure_ascii=False)
     return _label(value) if value is not None and isinstance(field, forms.ChoiceField) else value

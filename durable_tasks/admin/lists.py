@@ -30,6 +30,7 @@ def executions(screen: Screen) -> HttpResponse:
         rows=[_row(execution) for execution in page.rows],
         actions=[action for action in actions.allowed(screen) if action.in_bulk],
         suggestions=suggestions,
+        page_end=page.next,
         without_error=changed(screen.request, error=None, before=None),
         **context,
     )

@@ -9,8 +9,9 @@ from django.contrib.admin.models import CHANGE
 from django.http import HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 
-from durable_tasks.admin import lists
+from durable_tasks.admin import confirmations, lists
 from durable_tasks.admin.base import EngineAdmin
+from durable_tasks.admin.confirmations import Confirmation, Report
 from durable_tasks.admin.paging import number
 from durable_tasks.admin.screen import Screen
 from durable_tasks.exceptions import InvalidValue
@@ -63,22 +64,39 @@ def _act(screen: Screen, action: _Action) -> HttpResponse:
     screen.require(Schedule, action.permission)
     request, back = screen.request, screen.url("schedule_changelist")
     schedule = Schedule.objects.filter(id=number(request, "id") or 0).first()
+    if "confirm" in request.POST:
+        if confirmation := Confirmation.posted(screen):
+            return confirmation.use(lambda: _carry_out(screen, action, schedule, back), back=back)
+        messages.warning(request, confirmations.EXPIRED)
     if schedule is None:
-        messages.warning(request, "That schedule no longer exists.")
-        return HttpResponseRedirect(back)
-    if "confirm" not in request.POST:
-        title = f"{action.label}: {schedule.name}?"
-        return screen.render("confirm", "Schedules", title=title, action=action, back=back)
+        return _gone(back).send(screen)
+    return screen.render(
+        "confirm",
+        "Schedules",
+        title=f"{action.label}: {schedule.name}?",
+        action=action,
+        confirmation=confirmations.issue(screen, {}),
+        back=back,
+    )
+
+
+def _carry_out(screen: Screen, action: _Action, schedule: Schedule | None, back: str) -> Report:
+    if schedule is None:
+        return _gone(back)
     if action is _RESUME and (problem := _unreadable(schedule)):
-        messages.error(request, f"{schedule.name} stays paused: {problem}")
-        return HttpResponseRedirect(back)
+        return Report(back).add(messages.ERROR, f"{schedule.name} stays paused: {problem}")
     if action is not _RUN:
         schedules.set_paused(schedule.id, action is _PAUSE)
-    elif (started := schedules.run_now(schedule.id)) and screen.can_view(Execution):
+    elif (started := schedules.run_now(schedule.id)) is None:
+        return _gone(back)
+    elif screen.can_view(Execution):
         back = screen.url("execution_change", started)
     screen.log([schedule], CHANGE, f"{action.done} this schedule.")
-    messages.success(request, f"{action.done} {schedule.name}.")
-    return HttpResponseRedirect(back)
+    return Report(back).add(messages.SUCCESS, f"{action.done} {schedule.name}.")
+
+
+def _gone(back: str) -> Report:
+    return Report(back).add(messages.WARNING, "That schedule no longer exists.")
 
 
 def _unreadable(schedule: Schedule) -> str:

@@ -1,6 +1,7 @@
 """The engine's tables. They are public for reading; only `storage` writes to them."""
 
 from durable_tasks.models.burst import Burst
+from durable_tasks.models.confirmation import Confirmation
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
@@ -16,6 +17,7 @@ from durable_tasks.models.worker import Worker
 
 __all__ = [
     "Burst",
+    "Confirmation",
     "EmittedEvent",
     "Execution",
     "FailedAttempt",

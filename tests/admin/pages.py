@@ -2,6 +2,7 @@
 
 import html
 import re
+from html.parser import HTMLParser
 
 from django.urls import reverse
 from django.utils.html import strip_tags
@@ -39,3 +40,30 @@ def section(response, name):
     undrawn = re.sub("<text .*?</text>", "", found[1] if found else "")
     spaced = re.sub("</(t[hd]|div)>", " ", undrawn)
     return " ".join(html.unescape(strip_tags(spaced)).split())
+
+
+class _Controls(HTMLParser):
+    """The names and values of a page's inputs and buttons, whether ticked or not."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.found = []
+        self.feed(page.text)
+
+    def handle_starttag(self, tag, attrs):
+        if tag in ("input", "button"):
+            self.found.append(dict(attrs))
+
+
+def values(page, name):
+    return [each.get("value", "on") for each in _Controls(page).found if each.get("name") == name]
+
+
+def yes(page, **fields):
+    """The address and the data that a click on a confirmation's “Yes” posts."""
+    data = {
+        each["name"]: each["value"]
+        for each in _Controls(page).found
+        if "name" in each and "value" in each
+    }
+    return page.wsgi_request.get_full_path(), data | fields

@@ -1,11 +1,10 @@
 import pytest
 from django.contrib.admin.models import LogEntry
-from django.db import connection
 
 from durable_tasks import Cancelled, Event, PermanentError, Retry, StepFailed, task
 from durable_tasks.admin import acting
 from durable_tasks.models import Execution, Step
-from tests.admin.pages import LIST_URL, link, messages, section, url_of
+from tests.admin.pages import LIST_URL, link, messages, section, url_of, values, yes
 
 broken = set()
 
@@ -55,8 +54,7 @@ def confirm(admin_client):
     """Says yes on a confirmation page."""
 
     def submit(page, **fields):
-        data = {"id": page.context["ids"], "confirm": "yes", **fields}
-        return admin_client.post(page.wsgi_request.get_full_path(), data, follow=True)
+        return admin_client.post(*yes(page, **fields), follow=True)
 
     return submit
 
@@ -95,12 +93,61 @@ def test_refused_retry_says_why_and_can_be_forced(failed, click, confirm):
     assert LogEntry.objects.get().change_message == "Retried this execution (force=True)."
 
 
-def test_confirming_twice_acts_once(failed, click, confirm):
-    page = click(failed("a"), "Retry")
-    confirm(page)
+def test_confirming_what_someone_else_has_done_changes_nothing(failed, click, confirm):
+    handle = failed("a")
+    mine, theirs = click(handle, "Retry"), click(handle, "Retry")
+    confirm(theirs)
 
-    assert messages(confirm(page)) == ["“Retry” applies to none of these. Nothing was changed."]
+    assert messages(confirm(mine)) == ["Left 1 execution alone that had moved on by then."]
     assert LogEntry.objects.count() == 1
+
+
+def test_retry_is_for_the_failure_that_was_shown(durable, failed, click, confirm):
+    handle = failed("a")
+    page = click(handle, "Retry")
+    broken.add("a")
+    handle.retry()
+    durable.drain()
+
+    assert "had moved on" in messages(confirm(page, force="on"))[0]
+    assert handle.status() == "failed"
+
+
+def test_run_now_is_for_the_pause_that_was_shown(durable, click, confirm):
+    @task
+    def body(ctx):
+        ctx.sleep("grace", "30d")
+
+    handle = body.using(delay="10s").start()
+    page = click(handle, "Run now")
+    durable.advance("1m")
+
+    done = confirm(page)
+    durable.drain()
+
+    assert "had moved on" in messages(done)[0]
+    assert handle.status() == "waiting"
+
+
+def test_cancel_warns_that_what_has_failed_is_not_compensated(failed, click, admin_client):
+    ended, live = failed("a"), paying.start()
+
+    both = admin_client.post(f"{LIST_URL}cancel/", {"id": [ended.id, live.id]})
+
+    warning = "has failed. Cancelling a failed execution runs no clean-up or compensation"
+    assert f"It {warning}" in section(click(ended, "Cancel"), "confirmation")
+    assert f"1 of these {warning}" in section(both, "confirmation")
+    assert warning not in section(click(live, "Cancel"), "confirmation")
+
+
+def test_cancel_spares_what_has_failed_since_it_was_shown(durable, click, confirm):
+    broken.add("a")
+    handle = paying.start("a")
+    page = click(handle, "Cancel")
+    durable.drain()
+
+    assert "had moved on" in messages(confirm(page))[0]
+    assert handle.status() == "failed"
 
 
 @pytest.mark.parametrize("force", ["", "on"])
@@ -177,6 +224,31 @@ def test_all_that_match_means_those_that_were_confirmed(admin_client, confirm, m
     assert [h.status() == "cancelled" for h in handles] == [False, True, True, False, False]
 
 
+@pytest.mark.parametrize("place", [0, 20, 49])
+def test_later_pages_are_added_to_the_rows_that_are_ticked(admin_client, confirm, place):
+    paying.start_many([()] * 120)
+    listed = admin_client.get(LIST_URL, {"queue": "default"})
+    ticked = values(listed, "id")
+    unticked = ticked.pop(place)
+    newcomer = paying.start()
+
+    data = {"id": ticked, "all": values(listed, "all")}
+    done = confirm(admin_client.post(f"{LIST_URL}cancel/?queue=default", data))
+
+    spared = Execution.objects.exclude(status="cancelled")
+    assert {str(execution.id) for execution in spared} == {unticked, str(newcomer.id)}
+    assert messages(done) == ["Asked to cancel 119 executions."]
+
+
+def test_later_pages_need_not_be_told_where_the_page_ended(admin_client):
+    paying.start_many([()] * 52)
+    ticked = values(admin_client.get(LIST_URL), "id")[:-1]
+
+    page = admin_client.post(f"{LIST_URL}cancel/", {"id": ticked, "all": "on"})
+
+    assert page.context["title"] == "Cancel 51 executions?"
+
+
 def test_repeating_an_action_on_all_that_match_gets_to_the_rest(admin_client, confirm, monkeypatch):
     monkeypatch.setattr(acting, "MAX_AT_ONCE", 2)
     handles = paying.start_many([()] * 3)
@@ -195,13 +267,3 @@ def test_nothing_selected_changes_nothing(admin_client, data):
 
     assert messages(done) == ["No execution is selected. Nothing was changed."]
     assert handle.status() == "pending"
-
-
-@pytest.mark.django_db(transaction=True)
-def test_action_takes_effect_under_atomic_requests(click, confirm, monkeypatch):
-    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
-    handle = paying.start()
-
-    confirm(click(handle, "Cancel"))
-
-    assert (handle.status(), LogEntry.objects.count()) == ("cancelled", 1)

@@ -1,16 +1,18 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.core.management import call_command
 from pydantic import BaseModel, Field, SecretStr
 
 from durable_tasks import Event, task
 from durable_tasks.models import EmittedEvent
-from tests.admin.pages import EMIT_URL, link, section, url_of
+from durable_tasks.storage import clock
+from tests.admin.pages import EMIT_URL, link, messages, section, url_of
 
 
 class Voted(Event, name="admin.voted"):
@@ -21,6 +23,12 @@ class Voted(Event, name="admin.voted"):
 
 class Signed(Event, name="admin.signed"):
     password: SecretStr
+
+
+class Noted(Event, name="admin.noted"):
+    id: UUID = Field(default_factory=uuid4)
+    data: Any = None
+    amounts: list[Decimal] = Field(default_factory=list)
 
 
 class Size(Enum):
@@ -49,7 +57,7 @@ class Ordered(Event):
 
 @task
 def voting(ctx, poll):
-    return ctx.wait_for_any("race", **{"a/b & c": Voted.where(poll=poll)}).event
+    return ctx.wait_for_any("race", timeout="1h", **{"a/b & c": Voted.where(poll=poll)}).event
 
 
 @pytest.fixture
@@ -102,7 +110,114 @@ def test_edit_after_the_review_is_reviewed_again(form_of, submit):
     again = section(submit(review, confirmed=True, poll="8"), "review")
 
     assert "would miss the branch a/b & c: wanted poll = 7, got poll = 8. No open sub" in again
+    assert "Nothing was sent, because a field was changed after the review." in again
     assert not EmittedEvent.objects.exists()
+
+
+def test_edit_after_the_review_that_is_invalid_says_that_nothing_was_sent(form_of, submit):
+    review = submit(form_of(voting.start(7)), yes="true")
+
+    assert "Nothing was sent" in section(submit(review, confirmed=True, poll="x"), "fields")
+
+
+@pytest.mark.parametrize("settled", [True, False], ids=["settled", "no worker has seen it"])
+def test_race_decided_after_the_review_holds_the_event_back(
+    durable, form_of, submit, monkeypatch, settled
+):
+    review = submit(form_of(voting.start(7)), yes="true")
+    if settled:
+        durable.advance("2h")
+    else:
+        monkeypatch.setattr(clock, "offset", clock.offset + timedelta(hours=2))
+
+    again = submit(review, confirmed=True)
+
+    assert "Nothing was sent, because the branch stopped waiting" in section(again, "review")
+    assert not EmittedEvent.objects.exists()
+
+    assert "too late for the branch a/b & c" in section(again, "review")
+    submit(again, confirmed=True)
+
+    assert EmittedEvent.objects.count() == 1
+
+
+def test_wait_pruned_after_the_review_holds_the_event_back(durable, form_of, submit, admin_client):
+    review = submit(form_of(voting.start(7)), yes="true")
+    durable.advance("3h")
+    call_command("durable", "prune", "--older-than", "1h")
+
+    done = admin_client.get(submit(review, confirmed=True).url)
+
+    assert messages(done)[0].startswith("Nothing was sent")
+    assert not EmittedEvent.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words", "sent"),
+    [
+        (1, 0, "Nothing was sent, because no subscription would receive it any more.", False),
+        (0, 1, "Nothing was sent, because a subscription would now receive it.", False),
+        (2, 1, "it had 1 open subscription. The review showed 2 open subscriptions.", True),
+    ],
+)
+def test_change_in_who_would_receive_it_is_said(
+    durable, admin_client, submit, before, after, words, sent
+):
+    handles = voting.start_many([(7,)] * before)
+    durable.drain()
+    review = submit(admin_client.get(EMIT_URL, {"name": "admin.voted"}), poll=7, yes="true")
+    for handle in handles:
+        handle.cancel()
+    voting.start_many([(7,)] * after)
+    durable.drain()
+
+    done = submit(review, confirmed=True)
+
+    assert words in (admin_client.get(done.url) if sent else done).text
+    assert EmittedEvent.objects.exists() is sent
+
+
+def test_event_whose_default_is_made_afresh_can_be_confirmed(admin_client, submit):
+    review = submit(admin_client.get(EMIT_URL, {"name": "admin.noted"}), data='{"a":1}')
+
+    submit(review, confirmed=True)
+
+    assert EmittedEvent.objects.count() == 1
+
+
+def nested(depth):
+    return "[" * depth + "]" * depth
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        *((nested(depth), "nested over 100 levels deep") for depth in (100, 500, 3_000, 500_000)),
+        ("9" * 5_000, "Enter valid JSON"),
+        ("[1e99999999999999999999]", "exponent is too large"),
+        ('{"a": 1, "a": 2}', "the key 'a' twice"),
+        ("{'a': 1}", "line 1 column 2"),
+    ],
+    ids=lambda value: f"{value[:8]} ({len(value)})",
+)
+def test_json_that_cannot_be_sent_is_explained_beside_its_field(admin_client, submit, text, error):
+    page = submit(admin_client.get(EMIT_URL, {"name": "admin.noted"}), data=text)
+
+    assert error in page.context["form"].errors["field-data"][0]
+    assert page.context["form"]["field-data"].value() == text
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "stored"),
+    [("data", nested(99), nested(99)), ("amounts", "[12345678901234567.89]", "1234567.89")],
+    ids=["deep", "exact"],
+)
+def test_json_is_sent_as_it_was_typed(admin_client, submit, field, text, stored):
+    review = submit(admin_client.get(EMIT_URL, {"name": "admin.noted"}), **{field: text})
+
+    submit(review, confirmed=True)
+
+    assert stored in EmittedEvent.objects.get().payload
 
 
 def test_every_kind_of_condition_fills_its_field(durable, form_of, submit):

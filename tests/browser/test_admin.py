@@ -5,7 +5,7 @@ import re
 from django.db import connection
 from playwright.sync_api import expect
 
-from durable_tasks import emit
+from durable_tasks import emit, task
 from durable_tasks.models import EmittedEvent, Execution, FailedAttempt, Step
 from durable_tasks.storage import timers
 from example_project.expenses.events import ExpenseDecided, QuestionAsked
@@ -30,6 +30,11 @@ window.fetch = (...given) => {
   return plainFetch(...given).finally(() => window.fetching--);
 };
 """
+
+
+@task
+def idle(ctx):
+    pass
 
 
 def submit_expense(page):
@@ -144,6 +149,43 @@ def test_refreshing_keeps_what_was_folded_can_be_paused_and_stops_at_logout(page
 
     page.context.clear_cookies()
     expect(live).to_have_text("Reload to go on")
+
+
+def test_double_click_emits_one_event_and_says_so_once(page):
+    page.goto(f"{EMIT_URL}?name=expenses.decided")
+    page.get_by_label("expense_id").fill("1")
+    page.get_by_label("approved").select_option("true")
+    page.get_by_role("button", name="Review").click()
+
+    # The first click reaches the server, and the browser never shows its answer.
+    page.get_by_role("button", name="Yes, emit it").evaluate(
+        """async (button) => {
+          const body = new FormData(button.form, button);
+          await fetch(button.form.action, { method: "POST", body, redirect: "manual" });
+        }"""
+    )
+    page.get_by_role("button", name="Yes, emit it").click()
+
+    expect(page.locator(".messagelist li")).to_have_text([re.compile("Emitted expenses.decided")])
+    assert EmittedEvent.objects.count() == 1
+
+
+def test_ticks_show_what_selecting_later_pages_means(page):
+    idle.start_many([()] * 120)
+    page.goto(f"{LIST_URL}?status=pending")
+    later, ticked = page.get_by_label("later pages too"), page.locator("input[name=id]:checked")
+
+    later.check()
+    expect(ticked).to_have_count(50)
+    page.get_by_label("Select this page").uncheck()
+    expect(later).not_to_be_checked()
+
+    page.get_by_label("Select this page").check()
+    page.locator("input[name=id]").nth(3).uncheck()
+    later.check()
+    page.get_by_role("button", name="Cancel selected").click()
+
+    expect(page.locator("#content h1")).to_have_text("Cancel 119 executions?")
 
 
 def test_no_page_is_wider_than_a_phone(page, worker):

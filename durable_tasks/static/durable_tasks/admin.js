@@ -5,9 +5,18 @@
 
   const selectAll = document.getElementById("durable-select-all");
   if (selectAll) {
+    const boxes = [...main.querySelectorAll("input[name=id]")];
+    const later = main.querySelector("input[name=all]");
+    const tickAll = (checked) => boxes.forEach((box) => (box.checked = checked));
     selectAll.hidden = false;
-    selectAll.addEventListener("change", () => {
-      for (const box of main.querySelectorAll("input[name=id]")) box.checked = selectAll.checked;
+    selectAll.form.addEventListener("change", ({ target }) => {
+      if (target === selectAll) tickAll(selectAll.checked);
+      // Later pages with no row ticked mean every match, so the boxes must never suggest less.
+      if (later?.checked && !boxes.some((box) => box.checked)) {
+        if (target === later) tickAll(true);
+        else later.checked = false;
+      }
+      selectAll.checked = boxes.every((box) => box.checked);
     });
   }
 
