@@ -9,6 +9,11 @@ CREATE TABLE chaos_batch (number int PRIMARY KEY, try int NOT NULL);
 -- The cases whose broken step works from now on.
 CREATE TABLE chaos_repair (number int NOT NULL);
 
+-- Deferred, as Django makes foreign keys. So a line's COMMIT waits for whoever locks its account.
+CREATE TABLE chaos_account (number int PRIMARY KEY);
+INSERT INTO chaos_account SELECT generate_series(0, 99);
+CREATE TABLE chaos_line (account int NOT NULL REFERENCES chaos_account DEFERRABLE INITIALLY DEFERRED);
+
 CREATE TABLE chaos_alarm (rule text NOT NULL, execution_id uuid NOT NULL, detail text NOT NULL);
 
 -- Mailboxes and children outlive a race, but not with its tag. The workload has no other handle

@@ -13,11 +13,17 @@ LANES = 8
 LIMITS = {"export": 1, "message": 2, "reaction": 2}
 RATE_STARTS, RATE_SECONDS = 3, 0.5
 
+# Rows of the application's own, which atomic steps refer to. The audit makes as many.
+ACCOUNTS = 100
+COPIES = 3
+
 
 class Move(NamedTuple):
     """Something that the client does to a case."""
 
-    action: str  # "signal", "cancel", "cancel directly", "start again" or "repair"
+    # "signal", "cancel", "cancel directly", "start again", "repair", "lock account" or
+    # "lock execution"
+    action: str
     # Counted from the "start", from the "cue" being seen, or from the cue's "deadline".
     # With no delay from the start, it is in the start's own transaction.
     after: str
@@ -25,6 +31,9 @@ class Move(NamedTuple):
     side: str = ""
     label: str = ""
     dedupe: bool = False
+    # The size of an event's padding, and how long a lock is held.
+    padding: int = 0
+    seconds: float = 0
 
 
 @dataclass
@@ -118,6 +127,60 @@ def _message(number: int, dice: random.Random) -> Case:
     return Case(number, "message", {"lane": dice.randrange(LANES)})
 
 
+def _blocked_mailbox(number: int, dice: random.Random) -> Case:
+    """After its first letter, its commit waits for a user's lock while the others come."""
+    delays = [0.2, *sorted(dice.uniform(0.5, 1.2) for _ in range(3))]
+    moves = [Move("signal", "cue", delay, "letter", f"e{n}") for n, delay in enumerate(delays)]
+    moves.append(_lock("account", "cue", 0, dice))
+    options = {"since": False, "count": len(delays), "impatient": False, "posts": True}
+    return Case(number, "mailbox", options, moves, cue="inbox")
+
+
+def _blocked_booking(number: int, dice: random.Random) -> Case:
+    """The cancel comes while its commit waits for a user's lock."""
+    cancel = Move(dice.choice(["cancel", "cancel directly"]), "start", dice.uniform(0.6, 1.2))
+    moves = [_lock("account", "start", 0.01, dice), cancel]
+    return Case(number, "booking", {"expires": False, "posts": True}, moves)
+
+
+def _locked(number: int, dice: random.Random) -> Case:
+    """A user holds its row while it runs or waits, and while its events and deadline come."""
+    case = dice.choice([_race, _mailbox])(number, dice)
+    case.moves.append(_lock("execution", "start", dice.uniform(0.01, 0.5), dice))
+    return case
+
+
+def _large_events(number: int, dice: random.Random) -> Case:
+    case = dice.choice([_race, _mailbox])(number, dice)
+    case.moves[:2] = [move._replace(padding=_large(dice)) for move in case.moves[:2]]
+    return case
+
+
+def _long_list(number: int, dice: random.Random) -> Case:
+    case = dice.choice([_race, _mailbox])(number, dice)
+    case.options["decoys"] = 2_000
+    return case
+
+
+def _archive(number: int, dice: random.Random) -> Case:
+    # Random, so that PostgreSQL cannot compress it away.
+    text = dice.randbytes(_large(dice) // 2).hex()
+    return Case(number, "archive", {"text": text}, size=COPIES + 1)
+
+
+def _hung_payment(number: int, dice: random.Random) -> Case:
+    return Case(number, "payment", {"trouble": "hang"})
+
+
+def _lock(what: str, after: str, delay: float, dice: random.Random) -> Move:
+    """Some are held for longer than the lease."""
+    return Move(f"lock {what}", after, delay, seconds=dice.uniform(1.5, 3))
+
+
+def _large(dice: random.Random) -> int:
+    return dice.randint(300_000, 2_000_000)
+
+
 _MIX = {
     _payment: 20,
     _race: 32,
@@ -128,6 +191,14 @@ _MIX = {
     _delivery: 1,
     _export: 3,
     _message: 2,
+    # The troublemakers.
+    _blocked_mailbox: 0.2,
+    _blocked_booking: 0.2,
+    _locked: 0.3,
+    _large_events: 0.2,
+    _long_list: 0.3,
+    _archive: 0.1,
+    _hung_payment: 0.3,
 }
 # Several in a row in one lane, so that even a slow run fills its limit and its rate.
 _BURSTS = {"export": 4, "message": 7}

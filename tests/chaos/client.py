@@ -15,7 +15,7 @@ from typing import TypeVar
 from django.db import InterfaceError, OperationalError, connection, transaction
 
 from durable_tasks import emit, emit_many, get_execution
-from tests.chaos import workflows
+from tests.chaos import user_locks, workflows
 from tests.chaos.cases import Case, Move
 from tests.chaos.ledger import Entry, Ledger, Sent
 from tests.chaos.wrong_clock import true_time
@@ -60,16 +60,19 @@ class Client:
         self._order = itertools.count()
         self._batches = itertools.count()
         self._watched: dict[int, Entry] = {}
-        self._direct: list[Future[bool]] = []
+        self._direct: list[Future[object]] = []
 
     def run(self) -> None:
         """Returns once everything is started and every move is made."""
         # A direct cancel can wait for a frozen worker's lock, and must not hold up the events.
-        with ThreadPoolExecutor(1, "canceller") as self._canceller:
+        with (
+            ThreadPoolExecutor(1, "canceller") as self._canceller,
+            ThreadPoolExecutor(8, "locker") as self._lockers,
+        ):
             try:
                 self._play()
-                for cancel in self._direct:
-                    cancel.result()
+                for job in self._direct:
+                    job.result()
             finally:
                 self._canceller.submit(lambda: connection.close())
                 connection.close()
@@ -111,6 +114,8 @@ class Client:
             _, _, case, move = heapq.heappop(self._agenda)
             if move.action == "cancel directly":
                 self._direct.append(self._canceller.submit(self._cancel, case))
+            elif move.action.startswith("lock "):
+                self._direct.append(self._lockers.submit(user_locks.hold, self._ledger, case, move))
             else:
                 due.append((case, move))
         return due
@@ -148,7 +153,9 @@ class Client:
         events = []
         for case, move in due:
             if move.action == "signal":
-                event = workflows.Signal(number=case.number, side=move.side, label=move.label)
+                event = workflows.Signal(
+                    number=case.number, side=move.side, label=move.label, padding="x" * move.padding
+                )
                 if move.dedupe:
                     emit(event, dedupe_key=f"{case.number} {move.label}")
                 else:

@@ -32,7 +32,8 @@ class FailedAttempt(NamedTuple):
 
     @property
     def planned(self) -> bool:
-        return self.message == "planned"
+        hung = self.key == "stall" and self.error_type.endswith("StepTimeout")
+        return hung or self.message == "planned"
 
 
 class Claim(NamedTuple):

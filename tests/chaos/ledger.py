@@ -58,6 +58,13 @@ class Fault(NamedTuple):
     running: int
 
 
+class Lock(NamedTuple):
+    """A row lock that a user's transaction held to its end."""
+
+    action: str
+    waited_for: bool
+
+
 class Ticking(NamedTuple):
     """The schedule was in force between the inner two times, and not outside the outer two."""
 
@@ -71,6 +78,7 @@ class Ticking(NamedTuple):
 class Ledger:
     entries: dict[int, Entry] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
+    locks: list[Lock] = field(default_factory=list)
     ticking: Ticking | None = None
     # What went wrong in sight of the run itself, such as a worker that exited unasked.
     incidents: list[str] = field(default_factory=list)

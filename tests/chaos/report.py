@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from tests.chaos.cases import LIMITS, RATE_STARTS
 from tests.chaos.checker import RULES, Violation, limits
 from tests.chaos.evidence import Evidence
-from tests.chaos.ledger import FaultKind
+from tests.chaos.ledger import FaultKind, Lock
 
 EXAMPLES = 3
 NEAR_SECONDS = 0.1
@@ -53,6 +53,7 @@ def _table(title: str, counts: dict[str, int]) -> str:
 def _count_work(evidence: Evidence) -> dict[str, int]:
     executions = evidence.executions.values()
     entries = evidence.ledger.entries.values()
+    locks = evidence.ledger.locks
     records = Counter((r.kind, r.status) for each in executions for r in each.records)
     runs = sum(len(each.ran) for each in executions)
     failures = [failed for each in executions for failed in each.failed_attempts if failed.key]
@@ -80,6 +81,12 @@ def _count_work(evidence: Evidence) -> dict[str, int]:
             for event in entry.events
         ),
         "Events from ctx.emit": sum(len(each.notices) for each in executions),
+        "Large events": sum(bool(move.padding) for entry in entries for move in entry.case.moves),
+        "Large results": sum(each.task == "copy" for each in executions),
+        "Waiters with a long `__in`": sum("decoys" in entry.case.options for entry in entries),
+        "Steps that hung past their timeout": sum(failed.key == "stall" for failed in failures),
+        "Executions locked by a user": sum(lock.action == "lock execution" for lock in locks),
+        "User's locks that a commit waited for": locks.count(Lock("lock account", waited_for=True)),
         "Steps stored": records["step", "succeeded"],
         "Atomic steps among them": sum(len(each.effects) for each in executions),
         "Planned failures of steps": planned,

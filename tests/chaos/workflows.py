@@ -1,6 +1,7 @@
 """The tasks that the workers run. They use the public API alone, and trace what they do."""
 
 import contextlib
+import hashlib
 import os
 import secrets
 import time
@@ -13,6 +14,7 @@ from durable_tasks import (
     Context,
     Cron,
     Event,
+    EventFilter,
     Limit,
     PermanentError,
     Rate,
@@ -23,7 +25,15 @@ from durable_tasks import (
     task,
 )
 from tests.chaos import trace
-from tests.chaos.cases import LANES, LIMITS, RACE_SECONDS, RATE_SECONDS, RATE_STARTS
+from tests.chaos.cases import (
+    ACCOUNTS,
+    COPIES,
+    LANES,
+    LIMITS,
+    RACE_SECONDS,
+    RATE_SECONDS,
+    RATE_STARTS,
+)
 from tests.chaos.wrong_clock import true_time
 
 RETRY = Retry(attempts=6, delay="100ms", factor=1)
@@ -35,6 +45,7 @@ class Signal(Event, name="signal"):
     number: int
     side: str
     label: str
+    padding: str = ""
 
 
 class Notice(Event, name="notice"):
@@ -49,6 +60,8 @@ class Notice(Event, name="notice"):
 def payment(ctx: Context, number: int, options: dict) -> str:
     trouble = options["trouble"]
     _step(ctx, "quote", _call_out)
+    if trouble == "hang":
+        _step(ctx, "stall", _hang_once, timeout=0.5)
     try:
         _step(ctx, "charge", lambda: _charge(trouble), atomic=True)
     except StepFailed:
@@ -73,7 +86,7 @@ def delivery(ctx: Context, number: int, options: dict) -> str:
 
 @task(name="race", retry=RETRY)
 def race(ctx: Context, number: int, options: dict) -> str:
-    a, b = (Signal.where(number=number, side__in=[side, "both"]) for side in "ab")
+    a, b = (_signals(number, options, side__in=[side, "both"]) for side in "ab")
     if options["since"]:
         a, b = a.since(ctx.created_at), b.since(ctx.created_at)
     winner = ctx.wait_for_any("race", a=ctx.subscribe("a", a), b=b, timeout=RACE_SECONDS)
@@ -100,7 +113,7 @@ def echo(ctx: Context, number: int, options: dict) -> str:
 
 @task(name="mailbox", retry=RETRY)
 def mailbox(ctx: Context, number: int, options: dict) -> list[str]:
-    letters = Signal.where(number=number)
+    letters = _signals(number, options)
     inbox = ctx.listen("inbox", letters.since(ctx.created_at) if options["since"] else letters)
     timeout = 0.4 if options["impatient"] else None
     labels: list[str] = []
@@ -111,6 +124,8 @@ def mailbox(ctx: Context, number: int, options: dict) -> list[str]:
         _saw_winner(ctx, key, winner)
         if not isinstance(winner, TimedOut):
             labels.append(winner.event.label)
+            if options.get("posts") and len(labels) == 1:
+                _step(ctx, "post", lambda: _post(number), atomic=True)
     return labels
 
 
@@ -137,9 +152,25 @@ def square(ctx: Context, item: int) -> int:
     return item * item
 
 
+@task(name="archive", retry=RETRY)
+def archive(ctx: Context, number: int, options: dict) -> list[str]:
+    """Its argument is large, and so are those of its children and their results."""
+    copies = ctx.map("copies", copy, [f"{index}{options['text']}" for index in range(COPIES)])
+    return [hashlib.sha256(text.encode()).hexdigest() for text in copies]
+
+
+@task(name="copy", retry=RETRY)
+def copy(ctx: Context, text: str) -> str:
+    return text
+
+
 @task(name="booking", retry=RETRY)
 def booking(ctx: Context, number: int, options: dict) -> str:
-    _step(ctx, "reserve", atomic=True)
+    if options.get("posts"):
+        ctx.sleep("queue", 0.3)  # Lets the user take the lock first.
+        _step(ctx, "reserve", lambda: _post(number), atomic=True)
+    else:
+        _step(ctx, "reserve", atomic=True)
     try:
         if options["expires"]:
             ctx.sleep("hold", 0.6)
@@ -205,7 +236,12 @@ def message(ctx: Context, number: int, options: dict) -> str:
 
 
 def _step(
-    ctx: Context, key: str, work: Callable[[], None] = lambda: None, *, atomic: bool = False
+    ctx: Context,
+    key: str,
+    work: Callable[[], None] = lambda: None,
+    *,
+    atomic: bool = False,
+    timeout: float | None = None,
 ) -> None:
     execution, asked_at = str(ctx.execution_id), true_time()
 
@@ -220,7 +256,14 @@ def _step(
         work()
         return token
 
-    trace.write(trace.Saw(execution, key, ctx.using(atomic=atomic).step(key, run)))
+    result = ctx.using(atomic=atomic, timeout=timeout).step(key, run)
+    trace.write(trace.Saw(execution, key, result))
+
+
+def _signals(number: int, options: dict, **conditions: object) -> EventFilter[Signal]:
+    if decoys := options.get("decoys"):
+        return Signal.where(number__in=[*range(-decoys, 0), number], **conditions)
+    return Signal.where(number=number, **conditions)
 
 
 def _notify(ctx: Context, number: int, label: str) -> None:
@@ -236,6 +279,17 @@ def _saw_winner(ctx: Context, key: str, winner) -> str:
 def _call_out() -> None:
     """Takes time but no CPU, so that a fault finds steps half done."""
     time.sleep(0.08)
+
+
+def _hang_once() -> None:
+    """It comes back long after the next attempt has been stored."""
+    if current_step().attempt == 1:
+        time.sleep(5)
+
+
+def _post(number: int) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("INSERT INTO chaos_line VALUES (%s)", [number % ACCOUNTS])
 
 
 def _charge(trouble: str) -> None:

@@ -1,8 +1,10 @@
 """Every acknowledged start ended in one of the ways that its case allows, and nothing else ran."""
 
+import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from tests.chaos.cases import COPIES
 from tests.chaos.checker.violation import Violation
 from tests.chaos.evidence import Evidence, Execution
 from tests.chaos.ledger import Entry
@@ -88,7 +90,13 @@ def _allowed(entry: Entry, execution: Execution) -> list[Ending]:
         case "echo":
             return [Ending("succeeded", execution.result, notices=("echo",))]
         case "mailbox":
-            return [Ending("succeeded", execution.result)]
+            effects = ("post",) if options.get("posts") else ()
+            return [Ending("succeeded", execution.result, effects)]
+        case "archive":
+            texts = [f"{index}{options['text']}" for index in range(COPIES)]
+            digests = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+            copies = tuple(Ending("succeeded", text) for text in texts)
+            return [Ending("succeeded", digests, children=copies)]
         case "family":
             squares = [item * item for item in range(options["items"])]
             messenger = Ending("succeeded", "sent", ("write",), ("news",))
