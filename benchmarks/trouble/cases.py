@@ -156,7 +156,7 @@ def many_shapes(scene: Scene) -> str:
         for first in range(0, 1_000, WAVE):
             tasks.own_shape.start_many((number,) for number in range(first, first + WAVE))
             scene.until_count(tasks.own_shape, first + WAVE, "waiting", "failed")
-        emit_many([tasks.Reading(sensor=-1)] * 100)
+        emit_many([tasks.Reading(sensor=-1)] * 1_000)
         for first in range(0, 1_000, WAVE):
             levels = {f"n{number}": 1 for number in range(first, first + WAVE)}
             emit(tasks.Reading(sensor=-1, levels=levels))
