@@ -59,7 +59,11 @@ def _set_up_process() -> None:
 
 
 def _parse(cases: Collection[str], sweeps: Collection[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="make bench",
+        description=__doc__,
+        epilog="To compare with a git revision instead, give --against REV.",
+    )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(cases)}")
     parser.add_argument("--ours", action="store_true", help="leave out the peers")
     parser.add_argument("--rounds", type=int, metavar="N", help="default: 3, or 1 in a trial")

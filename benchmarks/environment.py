@@ -32,6 +32,9 @@ def install() -> None:
 
 
 def main() -> int:
+    if any(argument.partition("=")[0] == "--against" for argument in sys.argv[1:]):
+        # It needs no peers.
+        os.execv(sys.executable, [sys.executable, "-m", "benchmarks.against", *sys.argv[1:]])
     with lock(dev_folder() / "bench-venv.lock"):
         install()
     os.execv(PYTHON, [str(PYTHON), "-m", "benchmarks", *sys.argv[1:]])

@@ -53,6 +53,14 @@ class Lab:
         finally:
             self._drop("measured")
 
+    @contextmanager
+    def empty_database(self) -> Iterator[str]:
+        """The URL of a database with no tables, for another process to fill."""
+        try:
+            yield self._create("measured", "template0")
+        finally:
+            self._drop("measured")
+
     def kept(self, name: str, kind: type[System], fill: Callable[[Database], None]) -> Database:
         """A database that is filled once and lasts until `drop_kept`."""
         if name not in self._kept:

@@ -2,6 +2,7 @@
 
 import random
 import time
+from collections.abc import Callable
 from statistics import median, quantiles
 
 from benchmarks.checks import require
@@ -72,6 +73,15 @@ def latency(system: System, count: int) -> Figures:
     require(min(delays) > 0, "each woke after its emit")
     timed = delays[WARM_UP:]
     return {"median_ms": median(timed), "p99_ms": quantiles(timed, n=100, method="inclusive")[-1]}
+
+
+WORKLOADS: dict[str, Callable[[System, int], Figures]] = {
+    "no-ops": no_ops,
+    "steps": steps,
+    "wake-ups": wake_ups,
+    "starts": starts,
+    "latency": latency,
+}
 
 
 def suspend(system: System, task: str, numbers: range) -> None:

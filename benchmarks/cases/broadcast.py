@@ -4,10 +4,10 @@ import time
 from uuid import UUID
 
 from benchmarks.cases.case import Case, Entry
-from benchmarks.cases.lineup import TUNED
 from benchmarks.checks import require
 from benchmarks.lab import Lab
 from benchmarks.ours.clones import clone
+from benchmarks.ours.lineup import TUNED
 from benchmarks.ours.system import Ours
 from benchmarks.results import Figures
 from benchmarks.system import State

@@ -2,24 +2,16 @@
 
 from collections.abc import Callable
 
-from benchmarks import workloads
 from benchmarks.cases import lineup, sweep
 from benchmarks.cases.case import Case, Entry
 from benchmarks.lab import Lab
+from benchmarks.ours.lineup import Contestant
 from benchmarks.ours.system import Ours
 from benchmarks.results import Figures
-from benchmarks.system import System
-
-WORKLOADS: dict[str, Callable[[System, int], Figures]] = {
-    "no-ops": workloads.no_ops,
-    "steps": workloads.steps,
-    "wake-ups": workloads.wake_ups,
-    "starts": workloads.starts,
-    "latency": workloads.latency,
-}
+from benchmarks.workloads import WORKLOADS
 
 
-def _entry(workload: str, who: lineup.Contestant, delayed: bool) -> Entry:
+def _entry(workload: str, who: Contestant, delayed: bool) -> Entry:
     def measure(lab: Lab) -> Figures:
         with lab.system(who.kind, who.settings, delayed=delayed) as system:
             figures = WORKLOADS[workload](system, lab.size(who.amount))
@@ -28,7 +20,7 @@ def _entry(workload: str, who: lineup.Contestant, delayed: bool) -> Entry:
     return Entry(who.name, measure, who.settings, is_peer=who.kind is not Ours)
 
 
-def _cases(variants: Callable[[lineup.Contestant], list[lineup.Contestant]]) -> list[Case]:
+def _cases(variants: Callable[[Contestant], list[Contestant]]) -> list[Case]:
     return [
         Case(
             workload + suffix,

@@ -3,33 +3,10 @@
 The amounts differ so that every timed part lasts a second or two.
 """
 
-from typing import NamedTuple
-
-from benchmarks.ours.system import Ours
+from benchmarks.ours.lineup import LATENCY_SAMPLES, OURS, STARTS, Contestant, defaults, tuned
 from benchmarks.peers.absurd import AbsurdSystem
 from benchmarks.peers.dbos import DBOSSystem
 from benchmarks.peers.procrastinate import ProcrastinateSystem
-from benchmarks.system import Settings, System
-
-
-class Contestant(NamedTuple):
-    name: str
-    kind: type[System]
-    amount: int
-    settings: Settings
-
-
-# Like the peers as they are run here, it then logs nothing for a task that succeeds.
-TUNED: Settings = {"concurrency": 128, "verbosity": 0}
-LATENCY_SAMPLES = 100
-
-
-def tuned(count: int, concurrency: int = TUNED["concurrency"]) -> Contestant:
-    return Contestant("ours-tuned", Ours, count, {**TUNED, "concurrency": concurrency})
-
-
-def defaults(count: int) -> Contestant:
-    return Contestant("ours-defaults", Ours, count, {})
 
 
 def absurd(count: int, clients: int, batch_size: int) -> Contestant:
@@ -58,27 +35,24 @@ def _clients_alone(count: int) -> list[Contestant]:
 
 DIRECT = {
     "no-ops": [
-        tuned(15_000),
-        defaults(8_000),
+        *OURS["no-ops"],
         absurd(1_500, clients=2, batch_size=100),
         dbos(1_500, threads=8),
         procrastinate(1_000, workers=4, concurrency=8),
     ],
     "steps": [
-        tuned(1_200),
-        defaults(600),
+        *OURS["steps"],
         absurd(160, clients=2, batch_size=10),
         dbos(120, threads=2),
     ],
     "wake-ups": [
-        tuned(2_000),
-        defaults(2_000),
+        *OURS["wake-ups"],
         absurd(1_000, clients=2, batch_size=50),
         dbos(1_000, threads=4, coroutines=True),
     ],
-    "starts": _clients_alone(2_400),
+    "starts": _clients_alone(STARTS),
     "latency": [
-        defaults(LATENCY_SAMPLES),
+        *OURS["latency"],
         Contestant("absurd", AbsurdSystem, LATENCY_SAMPLES, {}),
         Contestant("dbos", DBOSSystem, LATENCY_SAMPLES, {}),
     ],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.cases.lineup import Contestant
+from benchmarks.ours.lineup import Contestant
 from benchmarks.system import Settings
 
 # The setting that decides how much each does at once.

@@ -6,9 +6,9 @@ from functools import partial
 
 from benchmarks import workloads
 from benchmarks.cases.case import Case, Entry
-from benchmarks.cases.lineup import TUNED
 from benchmarks.checks import require
 from benchmarks.lab import Lab
+from benchmarks.ours.lineup import TUNED
 from benchmarks.ours.system import Ours
 from benchmarks.ours.tasks import Ping, Pong
 from benchmarks.results import Figures

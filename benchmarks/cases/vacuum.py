@@ -5,8 +5,8 @@ from statistics import median
 import psycopg
 
 from benchmarks.cases.case import Case, Entry
-from benchmarks.cases.lineup import TUNED
 from benchmarks.lab import Lab
+from benchmarks.ours.lineup import TUNED
 from benchmarks.ours.system import Ours
 from benchmarks.results import Figures
 

@@ -1,0 +1,85 @@
+"""Measure the working tree and another git revision in turns. Nothing is stored."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Collection
+from statistics import median
+
+import django
+
+from benchmarks.lab import Lab, open_lab
+from benchmarks.report.figures import Spread, number, table
+from benchmarks.system import Settings
+from scripts.entry import run_script
+from scripts.errors import SetupError
+from scripts.revisions import WORKING_TREE, Revision, exported
+
+
+def main() -> int:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    # They describe some other server.
+    for name in [each for each in os.environ if each.startswith("PG")]:
+        del os.environ[name]
+    # A placeholder. Each measurement is given its own database.
+    os.environ["BENCH_DATABASE_URL"] = "postgres:////nonexistent/unset"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.ours.settings"
+    django.setup()
+    from benchmarks.ours.lineup import OURS
+
+    options = _parse(OURS)
+    rows = []
+    with exported(options.against) as other, open_lab(quick=options.quick) as lab:
+        for workload in options.workloads or OURS:
+            for who in OURS[workload]:
+                figure, unit = ("median_ms", "ms") if workload == "latency" else ("rate", "per s")
+                sides: dict[Revision, list[float]] = {other: [], WORKING_TREE: []}
+                for turn in range(options.rounds):
+                    # Neither always runs first.
+                    for revision in list(sides)[:: -1 if turn % 2 else 1]:
+                        found = _measure(lab, revision, workload, who.amount, who.settings)[figure]
+                        sides[revision].append(found)
+                        print(f"  {workload}, {who.name}, {revision.name}: {number(found)} {unit}")
+                old, new = (Spread(median(each), min(each), max(each)) for each in sides.values())
+                speed = old.median / new.median if unit == "ms" else new.median / old.median
+                rows.append([workload, who.name, unit, str(old), str(new), f"{speed:.2f}"])
+    header = ["Workload", "Settings", "Unit", options.against, "Working tree", "Ratio"]
+    print(f"\n{table(header, rows)}\n")
+    print(
+        f"Medians and ranges of {options.rounds}. Under a ratio of 1, the working tree is slower."
+    )
+    return 0
+
+
+def _measure(
+    lab: Lab, revision: Revision, workload: str, amount: int, settings: Settings
+) -> dict[str, float]:
+    with lab.empty_database() as url, tempfile.NamedTemporaryFile("r") as output:
+        arguments = [workload, str(lab.size(amount)), json.dumps(settings), output.name]
+        variables = {"BENCH_DATABASE_URL": url}
+        with revision.start("benchmarks.against.measure", *arguments, variables=variables) as run:
+            if run.wait():
+                raise SetupError(f"{workload} failed on {revision.name}. Its error is above.")
+        return dict(json.load(output))
+
+
+def _parse(workloads: Collection[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="CASE", help=f"of {', '.join(workloads)}")
+    parser.add_argument("--against", required=True, metavar="REV", help="the git revision")
+    parser.add_argument("--rounds", type=int, metavar="N", help="default: 5, or 1 with --quick")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    options = parser.parse_intermixed_args()
+    if unknown := [name for name in options.workloads if name not in workloads]:
+        parser.error(f"cannot run {unknown[0]!r}. Choose from {', '.join(workloads)}.")
+    if options.rounds is None:
+        options.rounds = 1 if options.quick else 5
+    if options.rounds < 1:
+        parser.error(f"--rounds {options.rounds} is too low. Give 1 or more.")
+    return options
+
+
+if __name__ == "__main__":
+    run_script(main)

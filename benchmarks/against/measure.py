@@ -1,0 +1,30 @@
+"""One measurement, in a process that has imported one revision. It writes its figures as JSON."""
+
+import gc
+import json
+import os
+import sys
+from pathlib import Path
+
+import django
+
+from scripts.entry import run_script
+
+
+def main() -> int:
+    django.setup()
+    from benchmarks.ours.system import Ours
+    from benchmarks.system import Database
+    from benchmarks.workloads import WORKLOADS
+
+    workload, amount, settings, output = sys.argv[1:]
+    url = os.environ["BENCH_DATABASE_URL"]
+    Ours.install(url, Path())
+    gc.freeze()
+    with Ours(Database(url, url), json.loads(settings)) as system:
+        Path(output).write_text(json.dumps(WORKLOADS[workload](system, int(amount))))
+    return 0
+
+
+if __name__ == "__main__":
+    run_script(main)
