@@ -18,15 +18,16 @@ WHERE datname = current_database() AND starts_with(application_name, 'durable_ta
 def start_worker(request, transactional_db, tmp_path):
     """Starts worker processes that know the module-level tasks of the test's module.
 
-    Upper-case keywords go into DURABLE_TASKS.
+    Upper-case keywords go into DURABLE_TASKS. A `patient` worker can be held up with a row lock.
     """
     started = []
 
-    def start(*flags, imports=None, settings=None, database=None, **durable_tasks):
+    def start(*flags, imports=None, settings=None, database=None, patient=False, **durable_tasks):
+        imports = [request.module.__name__] if imports is None else imports
         process = WorkerProcess(
             flags,
             tmp_path / f"worker-{len(started)}.log",
-            [request.module.__name__] if imports is None else imports,
+            [*imports, "tests.support.patient"] if patient else imports,
             {"DURABLE_TASKS": durable_tasks, **(settings or {})},
             database or {},
         )

@@ -22,6 +22,8 @@ class _Failure:
     since: float
     count: int = 0
     retry_at: float = 0
+    # After what looked like an outage, the other jobs get a turn: it may be this one's alone.
+    sits_out: bool = False
 
 
 class Jobs:
@@ -31,7 +33,8 @@ class Jobs:
     def attempt(self, name: str, work: Callable[[], T]) -> T | None:
         """None if it failed, or is resting after that. An outage is raised for the whole thread."""
         failure = self._failures.get(name)
-        if failure and time.monotonic() < failure.retry_at:
+        if failure and (failure.sits_out or time.monotonic() < failure.retry_at):
+            failure.sits_out = False
             return None
         try:
             result = work()
@@ -42,6 +45,7 @@ class Jobs:
             failure.count += 1
             failure.retry_at = now + min(0.01 * 2 ** min(failure.count, 10), _MAX_PAUSE)
             if db.is_outage(error):
+                failure.sits_out = True
                 raise
             if failure.count.bit_count() == 1 and not db.is_lock_timeout(error):
                 logger.error("The job %r failed, and will be tried again.", name, exc_info=error)

@@ -112,3 +112,19 @@ def test_a_report_that_cannot_be_stored_names_its_field(durable):
 
     with pytest.raises(ExecutionFailed, match=r"set at ids"):
         handle.result()
+
+
+def test_the_size_limit_holds_for_all_reports_together(durable, settings):
+    settings.DURABLE_TASKS = {"MAX_VALUE_BYTES": 10_000}
+
+    @task
+    def chatty(ctx):
+        for name in "aabbcc":
+            ctx.report(**{name: "x" * 4_000})
+
+    handle = chatty.start()
+    durable.drain()
+
+    with pytest.raises(ExecutionFailed, match="MAX_VALUE_BYTES"):
+        handle.result()
+    assert set(handle.progress()) == {"a", "b"}

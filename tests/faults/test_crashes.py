@@ -65,7 +65,7 @@ def test_worker_frozen_mid_step_writes_nothing_on_waking_and_goes_back_to_work(s
 
 def test_worker_frozen_with_the_dispatch_lock_does_not_stop_the_others(start_worker, connect):
     handle = await_ping.start()
-    sleeper = start_worker(LEASE=SHORT_LEASE)
+    sleeper = start_worker(LEASE=SHORT_LEASE, patient=True)
     until_status(handle, Status.WAITING)
     with execution_locked(handle):
         connect().call(emit, Ping(number=1))

@@ -56,7 +56,7 @@ def test_health_names_the_one_thread_that_fails(healthy_worker, health_port):
 
 
 def test_health_fails_while_a_thread_is_stuck(healthy_worker, health_port, gate):
-    healthy_worker(LEASE=SHORT_LEASE)
+    healthy_worker(LEASE=SHORT_LEASE, patient=True)
     handle = gated.start(str(gate))
     gate.until_reached()
     with execution_locked(handle):

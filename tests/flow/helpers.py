@@ -1,7 +1,7 @@
 from durable_tasks import Event
 from durable_tasks.client import registry, scheduling
 from durable_tasks.models import Execution
-from durable_tasks.storage import claims, declarations, timers, workers
+from durable_tasks.storage import backlogs, claims, declarations, timers, workers
 
 
 class ParcelSent(Event):
@@ -22,7 +22,14 @@ def forget_tasks():
 def claim(limit=1000):
     """As a worker would, under the limits and rates of the known tasks."""
     scope = registry.scope()
-    return claims.claim(workers.register(scope, 1), scope, limit).claims
+    worker_id = workers.register(scope, 1)
+    backlogs.group_here(scope)
+    found = claims.claim(worker_id, scope, limit)
+    if found.taken == limit:
+        backlogs.move_into_lines(scope, found.ungrouped_queues)
+    if not backlogs.group_here(scope):
+        return found.claims
+    return found.claims + claims.claim(worker_id, scope, limit - len(found.claims)).claims
 
 
 def ids(claims_or_handles):

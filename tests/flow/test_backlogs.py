@@ -6,7 +6,7 @@ import pytest
 
 from durable_tasks import Debounce, Limit, Rate, Status, emit_many, task
 from durable_tasks.client import registry
-from durable_tasks.storage import backlogs, claims, workers
+from durable_tasks.storage import backlogs
 from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
 from tests.storage.by_hand import dispatch_all, meetings, run, wake_sleepers
 
@@ -32,15 +32,9 @@ def trigger(*parcels, express=False):
 
 
 def group():
-    backlogs.group(registry.scope(), ["default"])
-
-
-def claim_and_group(limit):
-    """As the claimer does."""
     scope = registry.scope()
-    found = claims.claim(workers.register(scope, 1), scope, limit)
-    backlogs.group(scope, found.ungrouped_queues)
-    return found.claims
+    backlogs.move_into_lines(scope, ["default"])
+    backlogs.group_here(scope)
 
 
 @pytest.mark.parametrize(
@@ -51,8 +45,7 @@ def test_a_triggered_backlog_of_one_tenant_leaves_the_queue_in_one_go(durable, r
     durable.drain()
     trigger(*[1] * 30, 2)
 
-    assert len(claim_and_group(2)) == 1
-    assert ids(claim(1)) == [executions().last().id]
+    assert ids(claim(2)) == [executions().first().id, executions().last().id]
     assert parked().count() == 29
 
 
@@ -62,8 +55,7 @@ def test_a_debounced_backlog_is_grouped_by_its_last_arguments(durable):
         last = track.using(debounce=Debounce(key, "1m")).start(ParcelSent(parcel=parcel))
     wake_sleepers("2m")
 
-    assert len(claim_and_group(2)) == 1
-    assert ids(claim(1)) == [last.id]
+    assert ids(claim(2)) == [executions().first().id, last.id]
 
 
 def test_a_burst_that_goes_on_is_left_alone(durable):
@@ -113,24 +105,14 @@ def test_a_new_rate_does_not_hold_back_what_has_started(durable):
     assert len(claim()) == 3
 
 
-@pytest.mark.parametrize(("bound", "value", "count"), [("BATCH", 3, 3), ("MAX_BYTES", 1, 1)])
-def test_one_go_is_bounded(durable, monkeypatch, bound, value, count):
-    monkeypatch.setattr(backlogs, bound, value)
+def test_one_go_is_bounded(durable, monkeypatch):
+    monkeypatch.setattr(backlogs, "BATCH", 3)
     define(concurrency=Limit(1))
     durable.drain()
     trigger(*range(5))
     group()
 
-    assert executions(limit_group__isnull=False).count() == count
-
-
-def test_claims_that_all_find_room_ask_for_no_grouping(durable):
-    define(concurrency=Limit(1, key=by_parcel))
-    durable.drain()
-    trigger(*range(5))
-
-    assert len(claim_and_group(2)) == 2
-    assert executions(limit_group=None).count() == 3
+    assert executions(limit_group__isnull=False).count() == 3
 
 
 @pytest.mark.django_db(transaction=True)

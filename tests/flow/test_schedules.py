@@ -62,8 +62,10 @@ def test_long_catch_ups_are_spread_over_transactions(hour, monkeypatch):
         schedule(name, define(), Cron("@hourly", catch_up=3))
     pass_time("5h")
 
-    assert [schedules.fire(["report"]) for _ in range(3)] == [1, 1, 0]
-    assert executions().count() == 6
+    counts = []
+    while schedules.fire(["report"]):
+        counts.append(executions().count())
+    assert counts == [2, 4, 6]
 
 
 @pytest.mark.django_db(transaction=True)

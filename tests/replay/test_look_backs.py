@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from durable_tasks import Status, TimedOut, WaitTimeout, Winner, emit, emit_many, task
-from durable_tasks.storage import dispatch, look_backs
+from durable_tasks.storage import audience, dispatch, look_backs
 from tests.storage.by_hand import (
     claim_ready,
     dispatch_all,
@@ -84,8 +84,8 @@ def test_a_look_back_skips_duplicates(durable):
     "limit",
     [
         (look_backs, "PAGE", 2),
-        (dispatch, "MAX_CHECKS", 1),
-        (dispatch, "MAX_DELIVERIES", 2),
+        (audience, "MAX_CHECKS", 1),
+        (audience, "MAX_MATCHES", 2),
     ],
     ids=lambda limit: limit[1],
 )

@@ -4,7 +4,7 @@ import pytest
 from django.db import transaction
 
 from durable_tasks import Status, TimedOut, WaitTimeout, emit, emit_many, task
-from durable_tasks.storage import dispatch
+from durable_tasks.storage import audience, dispatch, sizes
 from tests.storage.by_hand import claim_ready, dispatch_all, meetings, run, run_ready
 from tests.storage.events import Decided, Replied
 
@@ -136,11 +136,20 @@ def test_an_event_that_nobody_heard_still_holds_its_dedupe_key(durable):
 
 
 @pytest.mark.parametrize(
-    "limit", [None, ("BATCH", 3), ("MAX_CHECKS", 2), ("MAX_DELIVERIES", 3), ("MAX_LISTENERS", 1)]
+    "limit",
+    [
+        None,
+        (dispatch, "BATCH", 3),
+        (dispatch, "MAX_LISTENERS", 1),
+        (audience, "MAX_CHECKS", 2),
+        (audience, "MAX_MATCHES", 3),
+        # Every delivery is postponed.
+        (sizes, "BATCH", 1),
+    ],
 )
 def test_emit_many_keeps_its_order_however_dispatch_is_cut_up(durable, monkeypatch, limit):
     if limit:
-        monkeypatch.setattr(dispatch, *limit)
+        monkeypatch.setattr(*limit)
     handles = collects.start_many([(), ()])
     durable.drain()
     texts = list("qwertyuiop")

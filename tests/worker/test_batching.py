@@ -46,7 +46,7 @@ def finish_together(start_worker, connect):
         blocker = gated.start("blocker", "blocker")
         handles = gated.start_many((key, "crowd") for key in keys)
         usher.start(len(keys))
-        worker = start_worker("--burst", LEASE="1h")
+        worker = start_worker("--burst", LEASE="1h", patient=True)
         until_noted("at usher")
         until_noted("at blocker")
         until_noted("at crowd", len(keys))
