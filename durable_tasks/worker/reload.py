@@ -1,5 +1,6 @@
 """Noticing that the project's code has changed, with Django's autoreloader."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -7,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from django.utils import autoreload
+
+logger = logging.getLogger("durable_tasks")
 
 
 def stop_when_stale(started_at: float, stop: Callable[[], None]) -> None:
@@ -46,6 +49,13 @@ class _SinceStart(autoreload.StatReloader):
                 if self._saved_since_start(path):
                     self.notify_file_changed(path)
             yield path, modified_at
+
+    def notify_file_changed(self, path: Path) -> None:  # type: ignore[override]
+        # Django's own line goes to a logger that the worker leaves as the project has it.
+        handled = autoreload.file_changed.send(sender=self, file_path=path)
+        if not any(result for _, result in handled):
+            logger.info("%s changed, reloading.", path)
+            raise SystemExit
 
     def _saved_since_start(self, path: Path) -> bool:
         # A rename keeps the mtime. A time in the future would restart every process for ever.

@@ -78,7 +78,11 @@ def test_the_fields_of_stats(cli, start_worker):
 
     found = json.loads(cli("stats", "--json"))
 
-    assert_fields(found, f"now problems dispatch timers {' '.join(STATS)}")
+    assert_fields(
+        found,
+        "now problems dispatch timers queues limits set_aside postponed workers failures races",
+    )
+    assert_fields(found["postponed"], "count capped")
     for name, fields in STATS.items():
         assert_fields(found[name][0], fields)
     for backlog in (found["dispatch"], found["timers"], found["queues"][0]["backlog"]):

@@ -7,7 +7,6 @@ from django.db import connection
 
 from durable_tasks import ExecutionFailed, Retry, Status, task
 from durable_tasks.models import Execution
-from durable_tasks.worker.writer import Writer
 from tests.support.notes import gate, note, until_noted
 from tests.support.waiting import until, until_blocked
 
@@ -22,7 +21,7 @@ def gated(ctx, key, name):
 def count_the_crowd(size):
     """Only from inside the worker can one see that a step's record has been handed in."""
     gate("usher")
-    (writer,) = [thread for thread in threading.enumerate() if isinstance(thread, Writer)]
+    (writer,) = [thread for thread in threading.enumerate() if thread.name == "durable-writer"]
     until(lambda: len(writer._inbox) >= size)
     note("all handed in")
 
