@@ -14,8 +14,10 @@ from django.core.management import call_command
 from benchmarks.ours import tasks
 from durable_tasks import Context, Limit, task
 from durable_tasks.client import registry
-from durable_tasks.storage import claims, db, workers
-from durable_tasks.storage.link import Link
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.session import Session
+from durable_tasks.storage.runs import claims
+from durable_tasks.storage.upkeep import workers
 
 HELD_BACK = 100_000
 CLAIMS = 200
@@ -46,7 +48,7 @@ def main() -> int:
     os.environ["DJANGO_SETTINGS_MODULE"] = "benchmarks.ours.settings"
     django.setup()
     call_command("migrate", verbosity=0)
-    db.use_link(Link(db.connection(), db.settings, lambda: None))
+    db.use_session(Session(db.connection(), db.settings, lambda: None))
     usual = milliseconds_per_claim()
     limited.start_many([()] * (HELD_BACK + 1))
     beside = milliseconds_per_claim()

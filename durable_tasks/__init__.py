@@ -4,6 +4,7 @@ from durable_tasks.client.emitting import aemit, emit, emit_many
 from durable_tasks.client.handle import ExecutionHandle, get_execution
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.scheduling import schedule, unschedule
+from durable_tasks.client.step_info import StepInfo, current_step
 from durable_tasks.client.task import Task, task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
@@ -29,7 +30,6 @@ from durable_tasks.exceptions import (
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, Timer, WaitHandle
 from durable_tasks.replay.outcomes import Finished, TimedOut, Winner
-from durable_tasks.replay.step_info import StepInfo, current_step
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.states import Status
 from durable_tasks.values.cron import Cron

@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 
 from durable_tasks import conf
 from durable_tasks.client import middleware, registry, scheduling
-from durable_tasks.storage import db
+from durable_tasks.storage.postgres import db
 
 OLDEST_POSTGRESQL = 14
 

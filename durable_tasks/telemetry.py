@@ -21,13 +21,13 @@ except ImportError as error:
 
 from durable_tasks import signals
 from durable_tasks.client.middleware import Middleware
+from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import Cancelled, Suspended
 from durable_tasks.insight import stats
 from durable_tasks.insight.load import Backlog
-from durable_tasks.replay import rehearsal
-from durable_tasks.replay.step_info import StepInfo
+from durable_tasks.replay import check
 from durable_tasks.signals import ExecutionInfo
-from durable_tasks.storage import db, hints
+from durable_tasks.storage.postgres import db, notify
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.raised import context_manager
 
@@ -61,7 +61,7 @@ class OpenTelemetryMiddleware(Middleware):
 
     def capture(self) -> dict[str, Any]:
         carrier: dict[str, str] = {}
-        if trace.get_current_span().get_span_context().is_valid or rehearsal.under_way.get():
+        if trace.get_current_span().get_span_context().is_valid or check.under_way.get():
             propagate.inject(carrier)
         else:
             # Without a root, each run of the execution would begin a trace of its own.
@@ -71,7 +71,7 @@ class OpenTelemetryMiddleware(Middleware):
 
     @context_manager
     def around(self, execution: ExecutionInfo, captured: dict[str, Any]) -> Iterator[None]:
-        if rehearsal.under_way.get():
+        if check.under_way.get():
             yield
             return
         outer = context.attach(propagate.extract(captured))
@@ -232,7 +232,7 @@ class _Metrics:
     ) -> Callable[[CallbackOptions], list[Observation]]:
         def observe(options: CallbackOptions) -> list[Observation]:
             # Only in a worker, or every web process would put the same question to the database.
-            if not hints.local_receivers:
+            if not notify.local_receivers:
                 return []
             if time.monotonic() - self._read_at > _PULSE_LASTS:
                 self._read_pulse()

@@ -11,9 +11,12 @@ from durable_tasks.client import registry
 from durable_tasks.models import EmittedEvent, Execution, Step, Subscription
 from durable_tasks.replay.waits import interest_in
 from durable_tasks.states import Kind
-from durable_tasks.storage import claims, commit, db, dispatch, hints, workers
-from durable_tasks.storage.link import Link
+from durable_tasks.storage.dispatch import dispatching
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.session import Session
 from durable_tasks.storage.rows import Address
+from durable_tasks.storage.runs import claims, commit
+from durable_tasks.storage.upkeep import workers
 from durable_tasks.storage.writes import Branch, Finish, Register, Save
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -39,14 +42,14 @@ def sql(text):
 
 @contextmanager
 def linked():
-    """This thread talks to the database as a worker's does. Yields the link and its trips."""
+    """This thread talks to the database as a worker's does. Yields the session and its trips."""
     trips = []
-    link = Link(connection, db.settings, lambda: trips.append(1))
-    db.use_link(link)
+    session = Session(connection, db.settings, lambda: trips.append(1))
+    db.use_session(session)
     try:
-        yield link, trips
+        yield session, trips
     finally:
-        db.use_link(None)
+        db.use_session(None)
         connection.close()
 
 
@@ -134,7 +137,7 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
     # Declaring costs a row per task, and the whole suite has hundreds.
     monkeypatch.setattr(registry, "_tasks", {t.name: t for t in (leaf, patient, everything)})
     sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
-    with linked() as (link, _):
+    with linked() as (session, _):
         play(durable, "first")
         waiting, ended = patient.start(0), leaf.start(0)
         durable.drain()
@@ -143,21 +146,21 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
             sql(f"ANALYZE {', '.join(TABLES)}" if plans == "fresh" else "DISCARD PLANS")
         heavy = {}
 
-        def measured(text, params, query=link.query):
-            if link._unsent:
-                link._flush()
+        def measured(text, params, query=session.query):
+            if session._unsent:
+                session._flush()
             before = sql(_READ)[0]
             rows = query(text, params)
-            if link._unsent:
-                link._flush()
+            if session._unsent:
+                session._flush()
             tuples, blocks = (now - then for now, then in zip(sql(_READ)[0], before, strict=True))
             if tuples > 500 or blocks > 100:
                 heavy[" ".join(text.split())[:600]] = (int(tuples), int(blocks))
             return rows
 
         # The counters are those of one transaction.
-        with link.transaction():
-            monkeypatch.setattr(link, "query", measured)
+        with session.transaction():
+            monkeypatch.setattr(session, "query", measured)
             play(durable, "second")
 
     assert not heavy, "\n".join(f"{cost} {text}" for text, cost in heavy.items())
@@ -166,16 +169,16 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
 @pytest.mark.parametrize("count", [1, 200])
 def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
     # A notification is a trip, and would be left out if the last one was only just sent.
-    monkeypatch.setattr(hints, "_quiet_until", dict.fromkeys(hints.Hint, 0.0))
-    monkeypatch.setattr(hints, "LOOK_EVERY", 0)
+    monkeypatch.setattr(notify, "_quiet_until", dict.fromkeys(notify.Topic, 0.0))
+    monkeypatch.setattr(notify, "LOOK_EVERY", 0)
     leaf.start_many([(1,)] * count)
     scope = claims.Scope(registry.names())
-    with linked() as (link, trips):
+    with linked() as (session, trips):
         worker_id = workers.register(scope, 1)
 
         def trips_of(work):
             """Once the statements are prepared, which a rehearsal that is rolled back sees to."""
-            with pytest.raises(ZeroDivisionError), link.transaction():
+            with pytest.raises(ZeroDivisionError), session.transaction():
                 work()
                 raise ZeroDivisionError
             trips.clear()
@@ -202,7 +205,7 @@ def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
         )
         _, taken["suspend"] = trips_of(lambda: register(batch))
         emit_many(Order(status="paid", order_id=n) for n in range(count))
-        _, taken["dispatch"] = trips_of(dispatch.dispatch)
+        _, taken["dispatch"] = trips_of(dispatching.dispatch)
         batch, taken["claim and settle"] = trips_of(claim)
         _, taken["finish"] = trips_of(
             lambda: commit.commit([Finish(c, Status.SUCCEEDED, "1") for c in batch])

@@ -17,7 +17,7 @@ from durable_tasks import (
 )
 from durable_tasks.models import EmittedEvent, Execution, Step
 from durable_tasks.replay.branches import MAX_BRANCHES
-from durable_tasks.storage import mailboxes
+from durable_tasks.storage.waits import mailboxes
 
 
 class Tick(Event):

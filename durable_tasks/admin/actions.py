@@ -12,7 +12,7 @@ from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.exceptions import ExecutionNotFound, RetryRefused
 from durable_tasks.models import Execution
 from durable_tasks.states import LIVE, Status
-from durable_tasks.storage import timers
+from durable_tasks.storage.upkeep import timers
 
 
 class Refused(Exception):

@@ -22,7 +22,7 @@ from django.utils.safestring import SafeData, SafeString
 
 from durable_tasks.admin.screen import Screen
 from durable_tasks.insight import reading
-from durable_tasks.storage import confirmations
+from durable_tasks.storage.control import confirmations
 
 EXPIRED = "That confirmation had expired, so nothing was done. Check this, and confirm again."
 _ALREADY_USED = "That confirmation had already been used, so what you changed was not applied."

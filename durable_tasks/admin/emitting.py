@@ -14,8 +14,9 @@ from durable_tasks.admin.event_form import EventForm
 from durable_tasks.admin.paging import number
 from durable_tasks.admin.screen import Screen
 from durable_tasks.events.drafts import draft
-from durable_tasks.insight import history, stored
-from durable_tasks.insight.branches import Branch
+from durable_tasks.insight import stored
+from durable_tasks.insight.execution import history
+from durable_tasks.insight.execution.branches import Branch
 from durable_tasks.models import EmittedEvent, Execution, Step
 from durable_tasks.storage import outbox
 from durable_tasks.storage.rows import NewEvent

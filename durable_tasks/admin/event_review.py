@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from durable_tasks.events import matching
+from durable_tasks.events import predicates
 from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.insight import event_log, reading, stored
-from durable_tasks.insight.branches import TIMEOUT, Branch
-from durable_tasks.insight.history import Entry
+from durable_tasks.insight.execution.branches import TIMEOUT, Branch
+from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.words import counted
 from durable_tasks.models import EmittedEvent
 from durable_tasks.states import Kind
@@ -60,7 +60,7 @@ class Review:
 
 def read(event: NewEvent, wait: Entry | None, branch: Branch | None) -> Review:
     listeners = event_log.listeners(event.name, event.payload)
-    facts = matching.read_payload(event.payload)
+    facts = predicates.read_payload(event.payload)
     return Review(
         event=stored.delivery(event.name, event.payload).code,
         listeners=listeners.found[:_MAX_LISTED],

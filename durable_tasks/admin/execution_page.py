@@ -6,9 +6,10 @@ from django.http import HttpResponse, HttpResponseRedirect
 from durable_tasks.admin import actions, timeline
 from durable_tasks.admin.paging import PAGE_SIZE, changed, number, section
 from durable_tasks.admin.screen import Screen
-from durable_tasks.insight import details, diagnosis, near_misses, reading, stored
+from durable_tasks.insight import reading, stored
+from durable_tasks.insight.execution import details, diagnosis, near_misses
+from durable_tasks.insight.execution.timeline import stretch
 from durable_tasks.insight.listing import LARGE_COLUMNS
-from durable_tasks.insight.timeline import stretch
 from durable_tasks.models import EmittedEvent, Execution
 from durable_tasks.states import LIVE
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from durable_tasks.insight.branches import Branch
+from durable_tasks.insight.execution.branches import Branch
 from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.states import Kind
 

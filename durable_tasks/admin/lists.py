@@ -9,7 +9,8 @@ from durable_tasks.admin import actions, filters
 from durable_tasks.admin.paging import PAGE_SIZE, changed
 from durable_tasks.admin.screen import Screen
 from durable_tasks.client import registry
-from durable_tasks.insight import details, event_log, listing, race_list, reading, schedule_list
+from durable_tasks.insight import event_log, listing, race_list, reading, schedule_list
+from durable_tasks.insight.execution import details
 from durable_tasks.insight.pages import Page
 from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.models import Execution, Schedule, Step

@@ -6,7 +6,7 @@ from django.http import HttpResponse
 
 from durable_tasks.admin.screen import Screen
 from durable_tasks.insight import failures, limits, set_aside, shares, stats
-from durable_tasks.insight.branches import TIMEOUT
+from durable_tasks.insight.execution.branches import TIMEOUT
 from durable_tasks.insight.load import Backlog
 from durable_tasks.insight.words import roughly
 

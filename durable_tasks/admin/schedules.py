@@ -16,7 +16,7 @@ from durable_tasks.admin.paging import number
 from durable_tasks.admin.screen import Screen
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models import Execution, Schedule
-from durable_tasks.storage import schedules
+from durable_tasks.storage.upkeep import schedules
 from durable_tasks.values import cron
 
 

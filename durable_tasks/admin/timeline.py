@@ -10,8 +10,9 @@ from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.admin import lanes
-from durable_tasks.insight import history, near_misses, stored, timeline
-from durable_tasks.insight.history import Entry
+from durable_tasks.insight import stored
+from durable_tasks.insight.execution import history, near_misses, timeline
+from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import roughly
 from durable_tasks.models import Execution, FailedAttempt, Step

@@ -18,7 +18,10 @@ from durable_tasks.exceptions import (
 )
 from durable_tasks.parsing import check_flag, show
 from durable_tasks.states import ENDED, Status
-from durable_tasks.storage import cancels, db, outbox, progress, reads, requests, retries
+from durable_tasks.storage import outbox
+from durable_tasks.storage.control import cancels, requests, retries
+from durable_tasks.storage.executions import progress, reads
+from durable_tasks.storage.postgres import db
 from durable_tasks.values.codec import decode
 from durable_tasks.values.durations import Duration, to_timedelta
 from durable_tasks.values.errors import ErrorInfo, clean_text

@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from durable_tasks import conf
+from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.parsing import show
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage.rows import Claim
 from durable_tasks.values.codec import decode, encode
 from durable_tasks.values.raised import Unmasking, context_manager
-
-if TYPE_CHECKING:
-    from durable_tasks.replay.step_info import StepInfo
 
 # What the running execution was started with, by middleware, for its children to inherit.
 _inherited: ContextVar[dict[str, str] | None] = ContextVar("durable_tasks.captured", default=None)
@@ -39,7 +37,7 @@ class Middleware:
         return nullcontext()
 
     def around_step(
-        self, execution: ExecutionInfo, step: "StepInfo"
+        self, execution: ExecutionInfo, step: StepInfo
     ) -> AbstractContextManager[object]:
         """Entered for each attempt of a step, and not when its result is replayed."""
         return nullcontext()
@@ -94,12 +92,12 @@ def _around_run(claim: Claim) -> Iterator[None]:
         yield
 
 
-def around_step(claim: Claim, step: "StepInfo") -> AbstractContextManager[None]:
+def around_step(claim: Claim, step: StepInfo) -> AbstractContextManager[None]:
     return _around_step(claim, step) if installed() else nullcontext()
 
 
 @context_manager
-def _around_step(claim: Claim, step: "StepInfo") -> Iterator[None]:
+def _around_step(claim: Claim, step: StepInfo) -> Iterator[None]:
     with ExitStack() as stack:
         for path, each in installed().items():
             _enter(stack, each.around_step(claim.info, step), f"{path}.around_step()")

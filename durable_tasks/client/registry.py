@@ -14,7 +14,7 @@ from django.utils.module_loading import module_has_submodule
 
 from durable_tasks import conf
 from durable_tasks.exceptions import InvalidValue, UsageError
-from durable_tasks.storage.claims import Scope
+from durable_tasks.storage.runs.claims import Scope
 from durable_tasks.values.names import suggest
 
 if TYPE_CHECKING:
@@ -91,8 +91,8 @@ def tasks() -> "list[Task[..., Any]]":
 
 def scope(queues: Sequence[str] = ()) -> Scope:
     """What a worker in this process may claim."""
-    gates = {task.name: task._gate for task in tasks() if task._gate}
-    return Scope(names(), list(queues), gates)
+    by_task = {task.name: task._limits for task in tasks() if task._limits}
+    return Scope(names(), list(queues), by_task)
 
 
 def longest_rate() -> timedelta:

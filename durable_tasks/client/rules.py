@@ -11,7 +11,7 @@ from durable_tasks.client.signatures import Uncertain
 from durable_tasks.events.filters import EventFilter, as_filter
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.parsing import show
-from durable_tasks.storage.gates import Gate
+from durable_tasks.storage.executions.limits import TaskLimits
 from durable_tasks.values.codec import decode_arguments
 from durable_tasks.values.cron import Cron
 from durable_tasks.values.durations import Duration, to_timedelta
@@ -73,7 +73,7 @@ class Rules:
         limit = _group("limit", name, self.concurrency, bound) if self.concurrency else None
         return limit, _group("rate", name, self.rate, bound) if self.rate else None
 
-    def gate(self, name: str, signature: inspect.Signature) -> Gate | None:
+    def limits(self, name: str, signature: inspect.Signature) -> TaskLimits | None:
         def groups(arguments: str) -> Groups:
             try:
                 args, kwargs = decode_arguments(arguments)
@@ -84,7 +84,7 @@ class Rules:
 
         limit = self.concurrency.n if self.concurrency else None
         rate = (self.rate.n, self.rate.per) if self.rate else None
-        return Gate(limit, rate, groups) if limit or rate else None
+        return TaskLimits(limit, rate, groups) if limit or rate else None
 
 
 def _trigger(value: object) -> EventFilter[Any]:

@@ -30,7 +30,7 @@ from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
 from durable_tasks.parsing import show
-from durable_tasks.storage import bursts, gates, starts
+from durable_tasks.storage.executions import debounce, limits, starts
 from durable_tasks.storage.rows import NewExecution
 from durable_tasks.values.codec import encode_arguments
 from durable_tasks.values.cron import Cron
@@ -65,7 +65,7 @@ class Task(Generic[P, R_co]):
         self._signature = _signature_of(func, name, rules)
         self._check_fit = lru_cache(maxsize=32)(partial(_check_fit, self._signature))
         self._rules = rules
-        self._gate = rules.gate(name, self._signature)
+        self._limits = rules.limits(name, self._signature)
         self.__doc__ = func.__doc__
 
     def __repr__(self) -> str:
@@ -117,7 +117,7 @@ class Task(Generic[P, R_co]):
         """Start an execution for each tuple of arguments: all of them, or none."""
         scope.refuse_in_body("start_many()", "Use ctx.map(key, task, items), or call it in a step.")
         executions = self._prepare_many(arguments, "start_many()")
-        starts.insert(gates.park_excess(executions, self._gate) if self._gate else executions)
+        starts.insert(limits.park_excess(executions, self._limits) if self._limits else executions)
         return [ExecutionHandle(execution.id, created=True) for execution in executions]
 
     def _insert(self, execution: NewExecution) -> NewExecution:
@@ -126,7 +126,7 @@ class Task(Generic[P, R_co]):
         if options.debounce:
             # Its groups follow from its last arguments, which only its claim will know.
             ungrouped = execution._replace(limit_group=None, rate_group=None)
-            holder = bursts.start(ungrouped, options.debounce)
+            holder = debounce.start(ungrouped, options.debounce)
         elif options.dedupe_key is not None:
             while_live = options.dedupe_while == "live"
             holder = starts.insert_unless_duplicate(
@@ -145,7 +145,7 @@ class Task(Generic[P, R_co]):
             raise InvalidValue("debounce= cannot go with dedupe_key= or delay=. Use one of them.")
         arguments = self._encode(args, kwargs)
         limit_group = rate_group = None
-        if self._gate:
+        if self._limits:
             bound = self._signature.bind(None, *args, **kwargs)
             limit_group, rate_group = self._rules.groups(self.name, bound)
         return NewExecution(

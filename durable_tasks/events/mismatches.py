@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from durable_tasks.events.conditions import load_conditions
 from durable_tasks.events.facts import Facts
-from durable_tasks.events.matching import in_words
+from durable_tasks.events.predicates import in_words
 from durable_tasks.values.previews import render
 
 _MAX_LENGTH = 200

@@ -9,13 +9,14 @@ from uuid import UUID
 from django.db.models import BooleanField, QuerySet, TextField
 from django.db.models.expressions import RawSQL
 
-from durable_tasks.events import matching
+from durable_tasks.events import predicates
 from durable_tasks.insight import stored
 from durable_tasks.insight.pages import Page, newest
 from durable_tasks.insight.reading import aware, by_index
 from durable_tasks.models import EmittedEvent, Trigger
 from durable_tasks.states import Dispatch
-from durable_tasks.storage import audience, db
+from durable_tasks.storage.dispatch import matching
+from durable_tasks.storage.postgres import db
 from durable_tasks.values.errors import clean_text
 
 WINDOW = 20_000
@@ -129,8 +130,8 @@ def _tasks(triggers: list[Trigger], name: str, payload: str | None) -> list[str]
     named = [trigger for trigger in triggers if trigger.event_name == name]
     # A payload that was too large to load is taken to pass.
     if named and payload is not None:
-        facts = matching.read_payload(payload)
-        named = [trigger for trigger in named if matching.matches(trigger.conditions, facts)]
+        facts = predicates.read_payload(payload)
+        named = [trigger for trigger in named if predicates.matches(trigger.conditions, facts)]
     return sorted({trigger.task_name for trigger in named})
 
 
@@ -142,11 +143,11 @@ def receivers(event: EmittedEvent) -> Parties:
 
 def listeners(name: str, payload: str) -> Parties:
     """The open subscriptions whose filters such an event passes."""
-    facts = matching.read_payload(payload)
+    facts = predicates.read_payload(payload)
     with by_index():
-        shapes = audience.shapes_in_use([name]).get(name, [])
-        keys = [(name, shape, matching.index_key(name, shape, facts)) for shape in shapes]
-        candidates = audience.candidates(keys, MAX_RECEIVERS)
+        shapes = matching.shapes_in_use([name]).get(name, [])
+        keys = [(name, shape, predicates.index_key(name, shape, facts)) for shape in shapes]
+        candidates = matching.candidates(keys, MAX_RECEIVERS)
         ids = [found.id for found in candidates if found.matches(facts)]
         rows = db.query(_LISTENERS, [db.array(ids)])
     return Parties([Party(*row) for row in rows], len(candidates) >= MAX_RECEIVERS)

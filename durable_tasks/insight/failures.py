@@ -11,7 +11,7 @@ from django.db.models import TextField
 from django.db.models.expressions import RawSQL
 
 from durable_tasks.insight.stored import UNREADABLE
-from durable_tasks.storage import db
+from durable_tasks.storage.postgres import db
 
 SAMPLE = 1_000
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from durable_tasks.insight.reading import by_index
-from durable_tasks.storage import db, gates
+from durable_tasks.storage.executions import limits
+from durable_tasks.storage.postgres import db
 
 MAX_GROUPS = 25
 COUNT_LIMIT = 1_000
 
 _GROUPS = f"""
-{gates.WITH_PARKED_GROUPS}
+{limits.WITH_PARKED_GROUPS}
 SELECT parked_behind, task_name, (
     SELECT count(*) FROM (
         SELECT FROM durable_tasks_execution
@@ -39,7 +40,7 @@ def lines() -> list[Line]:
 
 def in_words(group: str, task_name: str) -> str:
     """As in "the concurrency limit for 'acme'"."""
-    if group.startswith(gates.UNGROUPED):
+    if group.startswith(limits.UNGROUPED):
         return "others whose key is still to be computed"
     kind, _, rest = group.partition(" ")
     key = rest.removeprefix(task_name).strip()

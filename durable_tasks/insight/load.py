@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
 
-from durable_tasks.storage import db
-from durable_tasks.storage.clock import NOW
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import NOW
 
 COUNT_LIMIT = 20_000
 # Counting reads only an index, while a task's name costs a visit to the table.

@@ -6,7 +6,8 @@ from uuid import UUID
 
 from durable_tasks.insight.reading import by_index
 from durable_tasks.states import Job
-from durable_tasks.storage import db, outbox, set_aside
+from durable_tasks.storage import outbox, set_aside
+from durable_tasks.storage.postgres import db
 from durable_tasks.values.previews import short_name
 
 MAX_ITEMS = 25

@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from durable_tasks.events.matching import describe
+from durable_tasks.events.predicates import describe
 from durable_tasks.values.codec import preview
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.previews import short_name

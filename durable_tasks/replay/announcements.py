@@ -10,7 +10,7 @@ from durable_tasks.client import scope
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage import writes
 from durable_tasks.storage.rows import Claim, Record
-from durable_tasks.storage.wait_changes import stored_arrivals
+from durable_tasks.storage.waits.changes import stored_arrivals
 from durable_tasks.values.errors import ErrorInfo
 
 

@@ -10,7 +10,7 @@ from durable_tasks.parsing import show
 from durable_tasks.replay.handles import ChildHandle, MapHandle
 from durable_tasks.replay.journal import Journal
 from durable_tasks.states import Kind
-from durable_tasks.storage import starts
+from durable_tasks.storage.executions import starts
 from durable_tasks.storage.rows import Address, Interest, NewExecution, Record
 from durable_tasks.storage.writes import HandBack, Save
 from durable_tasks.values.codec import decode, encode, fingerprint

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, TypeVar, overload
 from uuid import UUID
 
 from durable_tasks.client import emitting
+from durable_tasks.client.step_info import encode_report, send_report
 from durable_tasks.client.task import Task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
@@ -18,7 +19,6 @@ from durable_tasks.replay.handles import Branch, Mailbox, Timer, WaitHandle
 from durable_tasks.replay.journal import Journal
 from durable_tasks.replay.logger import ReplayLogger
 from durable_tasks.replay.outcomes import TimedOut, Winner
-from durable_tasks.replay.step_info import encode_report, send_report
 from durable_tasks.states import Kind
 from durable_tasks.storage import writes
 from durable_tasks.storage.rows import Address, Record
@@ -148,7 +148,7 @@ class Context(Caller):
         if not journal.replaying:
             position = (journal.claim.continuation, journal.calls, self._reports)
             report = writes.Report(journal.claim, encoded, position, is_new=journal.advanced)
-            if send_report(journal, report) is writes.Signal.FENCED:
+            if send_report(journal.host.write, report) is writes.Signal.FENCED:
                 journal.stop()
 
     @context_manager

@@ -5,17 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from durable_tasks.client.step_info import StepInfo
 from durable_tasks.states import Kind
-from durable_tasks.storage import commit
 from durable_tasks.storage.rows import Address, Claim, Record
+from durable_tasks.storage.runs import commit
 from durable_tasks.storage.writes import Answer, FlagChangedArguments, Release, Save, Write
-
-if TYPE_CHECKING:
-    from durable_tasks.replay.step_info import StepInfo
 
 logger = logging.getLogger("durable_tasks")
 
@@ -37,7 +35,7 @@ class Host(ABC):
         """Whether the run should stop before its next unrecorded call."""
 
     @abstractmethod
-    def call_step(self, step: "StepInfo", fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a step's function."""
 
     @abstractmethod

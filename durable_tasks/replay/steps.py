@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 
-from durable_tasks.client import middleware, scope
+from durable_tasks.client import middleware, scope, step_info
 from durable_tasks.exceptions import (
     InvalidArguments,
     StepFailed,
@@ -17,7 +17,7 @@ from durable_tasks.exceptions import (
     UsageError,
 )
 from durable_tasks.parsing import show
-from durable_tasks.replay import announcements, step_info
+from durable_tasks.replay import announcements
 from durable_tasks.replay.journal import Journal
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage.rows import Address, Record
@@ -89,7 +89,7 @@ class _Attempt:
         self.policy = policy
         self.number = number
         self.digest = digest
-        self.info = step_info.StepInfo(journal, address, number)
+        self.info = step_info.StepInfo(journal.claim, address, number, journal.host.write)
         self.started = time.monotonic()
 
     def make(self) -> Record:

@@ -13,9 +13,9 @@ from durable_tasks.replay import announcements
 from durable_tasks.replay.journal import Journal
 from durable_tasks.replay.outcomes import read_ends
 from durable_tasks.states import Kind, Outcome
-from durable_tasks.storage.clock import Moment
+from durable_tasks.storage.postgres.clock import Moment
 from durable_tasks.storage.rows import Address, Interest
-from durable_tasks.storage.wait_changes import stored_arrivals
+from durable_tasks.storage.waits.changes import stored_arrivals
 from durable_tasks.storage.writes import Branch, Register
 from durable_tasks.values.durations import Duration, to_moment
 

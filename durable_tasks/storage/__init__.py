@@ -1,5 +1,13 @@
-"""Every transaction of the engine, a file per concern.
+"""Every transaction of the engine. Each folder owns one thing, and imports only those below it.
 
-Statements take a whole batch as one JSON parameter, so their text never varies and their cost
-in Python barely grows with the batch.
+    upkeep/       timers, schedules, pruning, deploys and dead workers
+    runs/         claiming an execution, and committing what its run asks for
+    dispatch/     taking events from the outbox to their subscriptions
+    control/      cancel and retry
+    waits/        subscriptions, and registration, which picks a race's winner
+    executions/   starting one, its status, and the limits that hold it back
+    postgres/     connections, statements and the clock
+
+The files beside this one are shared by all folders. A hot statement takes a whole batch as one
+JSON parameter, so its text never varies and its cost in Python barely grows with the batch.
 """

@@ -1,4 +1,4 @@
-"""The engine's locks. They are taken in this order: dispatch, executions, gates."""
+"""The engine's locks. They are taken in this order: dispatch, executions, limits."""
 
 import enum
 from collections.abc import Collection
@@ -12,10 +12,10 @@ from django.db import OperationalError
 from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
-from durable_tasks.storage import db, schema
+from durable_tasks.storage.postgres import db, schema
 
 # The table's oid keeps two installations in different schemas of one database apart.
-_DISPATCH, _GATES, _DECLARATIONS, _LOG, _POSTPONED = (
+_DISPATCH, _LIMITS, _DECLARATIONS, _LOG, _POSTPONED = (
     f"{1146442306 + number}, 'durable_tasks_emittedevent'::regclass::oid::int"
     for number in range(5)
 )
@@ -53,7 +53,7 @@ def lock_executions(ids: Collection[UUID], *, skip_locked: bool = False) -> dict
     """Lock these executions until the transaction ends. Always in id order, so never a cycle."""
     if not ids:
         return {}
-    if db.has_link() or schema.is_pinned():
+    if db.has_session() or schema.is_pinned():
         rows = db.query(_compiled_lock(skip_locked), [db.array(ids)])
     else:
         rows = list(_lock(db.array(ids), skip_locked))
@@ -94,7 +94,7 @@ def _lock(ids: str, skip_locked: bool) -> "QuerySet[Any, Any]":
 @cache
 def _compiled_lock(skip_locked: bool) -> str:
     """The same query, built once: building it costs more than a whole small batch."""
-    # Django compiles it only inside a transaction of its own, and a link's are not.
+    # Django compiles it only inside a transaction of its own, and a session's are not.
     wrapper = copy(db.connection())
     wrapper.autocommit = False
     return str(_lock("", skip_locked).query.get_compiler(connection=wrapper).as_sql()[0])
@@ -109,9 +109,9 @@ def lock_dispatch() -> None:
     db.query(f"SELECT pg_advisory_xact_lock({_DISPATCH})")
 
 
-def lock_gates() -> None:
+def lock_limits() -> None:
     """For counting and changing who is inside a limit or a rate. Its holder waits for nothing."""
-    db.query(f"SELECT pg_advisory_xact_lock({_GATES})")
+    db.query(f"SELECT pg_advisory_xact_lock({_LIMITS})")
 
 
 def lock_log() -> None:

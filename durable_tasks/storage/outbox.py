@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from uuid import UUID
 
 from durable_tasks.states import Job
-from durable_tasks.storage import db, hints, set_aside
-from durable_tasks.storage.clock import NOW
+from durable_tasks.storage import set_aside
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.rows import NewEvent
 
 ENDED = "durable_tasks.ended"
@@ -36,12 +37,12 @@ def insert(events: Sequence[NewEvent]) -> None:
     """Add events in this order, in the caller's transaction."""
     if events:
         db.apply(_INSERT, [event._asdict() for event in events])
-        hints.after_commit(hints.Hint.DISPATCH)
+        notify.after_commit(notify.Topic.DISPATCH)
 
 
 def insert_one(event: NewEvent) -> int:
     ((event_id,),) = db.query_often(_INSERT_ONE, event)
-    hints.after_commit(hints.Hint.DISPATCH)
+    notify.after_commit(notify.Topic.DISPATCH)
     return int(event_id)
 
 

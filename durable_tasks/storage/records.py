@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from durable_tasks.storage import clock, db
-from durable_tasks.storage.clock import MOMENT, NOW
+from durable_tasks.storage.postgres import clock, db
+from durable_tasks.storage.postgres.clock import MOMENT, NOW
 from durable_tasks.storage.rows import (
     ADDRESS,
     ADDRESS_COLUMNS,

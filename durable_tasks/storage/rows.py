@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Self
 from uuid import UUID
 
 from durable_tasks.signals import ExecutionInfo
-from durable_tasks.storage import db, sizes
-from durable_tasks.storage.clock import Moment
+from durable_tasks.storage import sizes
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import Moment
 
 
 class Address(NamedTuple):

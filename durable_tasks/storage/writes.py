@@ -8,7 +8,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.states import Kind, Outcome, Status
-from durable_tasks.storage.clock import Moment
+from durable_tasks.storage.postgres.clock import Moment
 from durable_tasks.storage.rows import Address, Claim, Interest, NewEvent, NewExecution, Record
 from durable_tasks.storage.sizes import ROW
 

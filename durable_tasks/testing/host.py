@@ -14,14 +14,15 @@ from unittest.mock import Mock
 from django.db import connections
 
 from durable_tasks.client import scope
+from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import Cancelled, Suspended
 from durable_tasks.replay import announcements, steps
 from durable_tasks.replay.host import Host
 from durable_tasks.replay.run import run
-from durable_tasks.replay.step_info import StepInfo
 from durable_tasks.states import Outcome, Status
-from durable_tasks.storage import commit, db
+from durable_tasks.storage.postgres import db
 from durable_tasks.storage.rows import Address, Claim, Record
+from durable_tasks.storage.runs import commit
 from durable_tasks.storage.writes import (
     Answer,
     BackOff,

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.apps import apps
 
 from durable_tasks.client import registry
-from durable_tasks.events.matching import describe
+from durable_tasks.events.predicates import describe
 from durable_tasks.replay import waits
 from durable_tasks.replay.outcomes import TimedOut, Winner
 from durable_tasks.states import LIVE, Kind, Outcome

@@ -8,23 +8,12 @@ from asgiref.sync import sync_to_async
 
 from durable_tasks.client import registry, scheduling, scope
 from durable_tasks.client.handle import ExecutionHandle
-from durable_tasks.storage import (
-    backlogs,
-    claims,
-    clock,
-    db,
-    declarations,
-    dispatch,
-    gates,
-    look_backs,
-    moves,
-    postponed,
-    refreshes,
-    schema,
-    set_aside,
-    timers,
-    workers,
-)
+from durable_tasks.storage import set_aside
+from durable_tasks.storage.dispatch import dispatching, look_backs, postponed
+from durable_tasks.storage.executions import limits
+from durable_tasks.storage.postgres import clock, db, schema
+from durable_tasks.storage.runs import claims, grouping
+from durable_tasks.storage.upkeep import declarations, moves, refreshes, timers, workers
 from durable_tasks.testing import autocommit, inspection
 from durable_tasks.testing.host import KitHost
 from durable_tasks.testing.limits import Limits, Tally
@@ -75,7 +64,7 @@ class Durable:
                 if not found.claims and found.suspect_ready:
                     found = claims.claim(worker_id, served, 1, suspect=True)
                 if not found.taken and found.any_parked:
-                    busy |= gates.sweep(served.task_names, served.gates)
+                    busy |= limits.sweep(served.task_names, served.limits)
                 if not found.taken and not busy:
                     return
                 for claim in found.claims:
@@ -131,11 +120,11 @@ def _dispatch(served: claims.Scope) -> bool:
     agenda = timers.agenda(served.task_names)
     if agenda.has_look_backs:
         look_backs.look_back()
-    while agenda.has_events and dispatch.dispatch(served.gates):
+    while agenda.has_events and dispatching.dispatch(served.limits):
         pass
     while agenda.has_postponed and postponed.deliver():
         pass
     timers.fire_all(agenda, served.task_names)
     if agenda.is_due(agenda.next_retry):
         set_aside.tidy()
-    return bool(backlogs.group_here(served)) or agenda.has_work or agenda.has_postponed
+    return bool(grouping.group_here(served)) or agenda.has_work or agenda.has_postponed

@@ -8,7 +8,7 @@ from typing import Any
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durable_tasks.testing.autocommit import is_aborted
-from durable_tasks.worker.sessions import changes_session
+from durable_tasks.worker.runs.session_reset import changes_session
 
 # SET has a syntax of its own for these.
 _UNNAMED_SETTINGS = ["session_authorization", "role", "timezone", "search_path"]

@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 
 from durable_tasks import conf
-from durable_tasks.storage import backlogs, claims, gates, workers
-from durable_tasks.worker.pool import STALE_AFTER, Pool
+from durable_tasks.storage.executions import limits
+from durable_tasks.storage.runs import claims, grouping
+from durable_tasks.storage.upkeep import workers
+from durable_tasks.worker.runs.pool import STALE_AFTER, Pool
+from durable_tasks.worker.runs.silence import SilenceWatch
 from durable_tasks.worker.service import Presence, Service
-from durable_tasks.worker.silence import SilenceWatch
 
 _BURST_POLL = 0.02
 
@@ -63,10 +65,10 @@ class Claimer(Service):
         self._may_pass = True
         pool.submit(found.claims)
         if found.taken == limit:
-            backlogs.move_into_lines(self._scope, found.ungrouped_queues)
+            grouping.move_into_lines(self._scope, found.ungrouped_queues)
         if found.any_parked and time.monotonic() > self._next_sweep:
             began = time.monotonic()
-            let_in = gates.sweep(self._scope.task_names, self._scope.gates)
+            let_in = limits.sweep(self._scope.task_names, self._scope.limits)
             # With very many full groups, it must not take over this thread.
             self._next_sweep = began + max(self._poll, 20 * (time.monotonic() - began))
             if let_in:

@@ -6,16 +6,9 @@ from functools import partial
 
 from durable_tasks import conf
 from durable_tasks.client import scheduling
-from durable_tasks.storage import (
-    declarations,
-    dispatch,
-    look_backs,
-    moves,
-    refreshes,
-    schedules,
-    set_aside,
-    timers,
-)
+from durable_tasks.storage import set_aside
+from durable_tasks.storage.dispatch import dispatching, look_backs
+from durable_tasks.storage.upkeep import declarations, moves, refreshes, schedules, timers
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
@@ -30,10 +23,10 @@ _REFRESH_PACE = 0.5
 
 class Dispatcher(Service):
     def __init__(
-        self, presence: Presence, gated: Collection[str], on_postponed: Callable[[], None]
+        self, presence: Presence, limited: Collection[str], on_postponed: Callable[[], None]
     ) -> None:
         super().__init__("dispatcher", presence)
-        self._gated = gated
+        self._limited = limited
         self._on_postponed = on_postponed
         self._poll = conf.get().poll_interval.total_seconds()
         self._pause = _RETRY_SOON
@@ -63,7 +56,7 @@ class Dispatcher(Service):
         dispatched = None
         # An event that was dispatched before this code's triggers are in place would miss them.
         if agenda.has_events and self.presence.declared:
-            dispatched = attempt("dispatch", partial(dispatch.dispatch, self._gated))
+            dispatched = attempt("dispatch", partial(dispatching.dispatch, self._limited))
         fired = [
             attempt(name, work)
             for name, moment, work in (
@@ -74,7 +67,7 @@ class Dispatcher(Service):
             )
             if agenda.is_due(moment)
         ]
-        if dispatched and dispatched < dispatch.BATCH // 2:
+        if dispatched and dispatched < dispatching.BATCH // 2:
             time.sleep(min((dispatched - 1) * _GATHER_PER_EVENT, _MAX_GATHER))
         if looked or dispatched or any(fired):
             self._pause = _RETRY_SOON

@@ -9,9 +9,10 @@ from uuid import UUID
 from django.db import OperationalError
 
 from durable_tasks import conf
-from durable_tasks.storage import starts, workers
-from durable_tasks.storage.claims import Scope
-from durable_tasks.worker.pool import Pool
+from durable_tasks.storage.executions import starts
+from durable_tasks.storage.runs.claims import Scope
+from durable_tasks.storage.upkeep import workers
+from durable_tasks.worker.runs.pool import Pool
 from durable_tasks.worker.service import Presence, Service
 
 logger = logging.getLogger("durable_tasks")

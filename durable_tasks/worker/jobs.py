@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from durable_tasks.storage import db
+from durable_tasks.storage.postgres import db
 
 logger = logging.getLogger("durable_tasks")
 

@@ -7,7 +7,8 @@ from functools import partial
 
 from durable_tasks import conf
 from durable_tasks.client import registry
-from durable_tasks.storage import db, retention
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.upkeep import retention
 from durable_tasks.worker import connections
 from durable_tasks.worker.service import Presence, Service
 

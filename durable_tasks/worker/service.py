@@ -9,8 +9,9 @@ from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from durable_tasks.storage import db, hints, moves
-from durable_tasks.storage.link import Link
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.session import Session
+from durable_tasks.storage.upkeep import moves
 from durable_tasks.worker import connections
 from durable_tasks.worker.jobs import Jobs
 
@@ -88,13 +89,13 @@ class Service(threading.Thread):
 
     def run(self) -> None:
         wrapper = self._connection = connections.dedicate(self.patience)
-        db.use_link(Link(wrapper, db.settings, self._note_round_trip))
+        db.use_session(Session(wrapper, db.settings, self._note_round_trip))
         while not self._done.is_set():
             self._poked.clear()
             began = time.monotonic()
             rest = self._try_tick(wrapper)
             if self._look_until > began:
-                rest = hints.LOOK_EVERY if rest is None else min(rest, hints.LOOK_EVERY)
+                rest = notify.LOOK_EVERY if rest is None else min(rest, notify.LOOK_EVERY)
             if rest is None and self.is_occasional and not self._poked.wait(_CLOSE_WHEN_IDLE_FOR):
                 connections.discard(wrapper)
             if rest != 0 and not self._done.is_set():

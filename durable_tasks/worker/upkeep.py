@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from durable_tasks.storage import postponed
-from durable_tasks.storage.gates import Gate
+from durable_tasks.storage.dispatch import postponed
+from durable_tasks.storage.executions.limits import TaskLimits
 from durable_tasks.worker.grouping import Grouping
 from durable_tasks.worker.service import Presence, Service
 
@@ -13,9 +13,9 @@ _LOOK_AGAIN = 0.1
 class Upkeep(Service):
     is_occasional = True
 
-    def __init__(self, presence: Presence, gates: Mapping[str, Gate]) -> None:
+    def __init__(self, presence: Presence, by_task: Mapping[str, TaskLimits]) -> None:
         super().__init__("upkeep", presence)
-        self._grouping = Grouping(gates, self.group)
+        self._grouping = Grouping(by_task, self.group)
         self._has_deliveries = self._has_lines = False
 
     def deliver(self) -> None:

@@ -11,15 +11,16 @@ from uuid import UUID
 
 from durable_tasks import conf
 from durable_tasks.client import registry
-from durable_tasks.storage import db, hints, schema, workers
-from durable_tasks.storage.hints import Hint
+from durable_tasks.storage.postgres import db, notify, schema
+from durable_tasks.storage.postgres.notify import Topic
+from durable_tasks.storage.upkeep import workers
 from durable_tasks.worker import connections, log_relay
 from durable_tasks.worker.claimer import Claimer
 from durable_tasks.worker.dispatcher import Dispatcher
 from durable_tasks.worker.heartbeat import Heartbeat
 from durable_tasks.worker.listener import Listener
-from durable_tasks.worker.pool import Pool
 from durable_tasks.worker.pruner import Pruner
+from durable_tasks.worker.runs.pool import Pool
 from durable_tasks.worker.service import Presence, Service
 from durable_tasks.worker.upkeep import Upkeep
 
@@ -58,8 +59,8 @@ class Worker:
         self._claimer = Claimer(
             presence, self._scope, self._pool, self._end_burst if burst else None
         )
-        self._upkeep = Upkeep(presence, self._scope.gates)
-        self._dispatcher = Dispatcher(presence, self._scope.gates, self._upkeep.deliver)
+        self._upkeep = Upkeep(presence, self._scope.limits)
+        self._dispatcher = Dispatcher(presence, self._scope.limits, self._upkeep.deliver)
         self._heartbeat = Heartbeat(presence, self._scope, concurrency, self._pool, announce)
         self._services: list[Service] = [
             self._heartbeat,
@@ -125,7 +126,7 @@ class Worker:
             len(self._scope.task_names),
             ", ".join(self._scope.queues) or "all",
         )
-        hints.local_receivers.append(self._receive)
+        notify.local_receivers.append(self._receive)
         self._pool.start()
         for service in self._services:
             service.start()
@@ -162,7 +163,7 @@ class Worker:
         self._presence.stopping.set()
         # Results that are already in hand are worth a moment.
         _wait_until(lambda: self._pool.writer.idle, 1)
-        hints.local_receivers.remove(self._receive)
+        notify.local_receivers.remove(self._receive)
         self._pool.stop()
         for service in self._services:
             service.stop()
@@ -187,11 +188,11 @@ class Worker:
         self._presence.stopping.set()
         self.request_stop("burst")
 
-    def _receive(self, hint: Hint, keep_looking: float = 0) -> None:
-        if hint is Hint.UNGROUPED:
+    def _receive(self, topic: Topic, keep_looking: float = 0) -> None:
+        if topic is Topic.UNGROUPED:
             self._upkeep.group()
         else:
-            (self._claimer if hint is Hint.READY else self._dispatcher).poke(keep_looking)
+            (self._claimer if topic is Topic.READY else self._dispatcher).poke(keep_looking)
 
 
 def _wait_until(condition: Callable[[], bool], timeout: float) -> None:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.insight import history
+from durable_tasks.insight.execution import history
 from durable_tasks.management.cli.terminal import in_words
 from durable_tasks.models import Execution, Step
 from durable_tasks.states import Kind, Outcome

@@ -10,7 +10,7 @@ from django.test import Client
 
 from durable_tasks import Event, PermanentError, models, schedule, task
 from durable_tasks.models import EmittedEvent, Execution, Schedule
-from durable_tasks.storage import clock
+from durable_tasks.storage.postgres import clock
 from tests.admin.pages import EMIT_URL, LIST_URL, SCHEDULES_URL, link, messages, url_of, yes
 from tests.support.waiting import until_blocked
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 from durable_tasks import Event, task
 from durable_tasks.models import EmittedEvent
-from durable_tasks.storage import clock
+from durable_tasks.storage.postgres import clock
 from tests.admin.pages import EMIT_URL, link, messages, section, url_of
 
 

@@ -8,7 +8,7 @@ from django.core.management import call_command
 
 from durable_tasks import Event, emit, task
 from durable_tasks.models import EmittedEvent, Step
-from durable_tasks.storage import retention
+from durable_tasks.storage.upkeep import retention
 from tests.admin.pages import OVERVIEW_URL, RACES_URL, section, url_of, url_of_event
 
 

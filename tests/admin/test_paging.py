@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from durable_tasks import Event, Retry, RetryAfter, StepFailed, task
 from durable_tasks.admin.paging import PAGE_SIZE
-from durable_tasks.insight import timeline
+from durable_tasks.insight.execution import timeline
 from durable_tasks.models import Step
 from tests.admin.pages import link, section, url_of
 

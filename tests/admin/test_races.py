@@ -4,7 +4,7 @@ import pytest
 
 from durable_tasks import Event, PermanentError, emit, task
 from durable_tasks.insight import listing, race_list
-from durable_tasks.insight.branches import MAX_SHOWN
+from durable_tasks.insight.execution.branches import MAX_SHOWN
 from tests.admin.pages import RACES_URL, link, section
 
 

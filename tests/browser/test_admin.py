@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from durable_tasks import emit, task
 from durable_tasks.models import EmittedEvent, Execution, FailedAttempt, Step
-from durable_tasks.storage import timers
+from durable_tasks.storage.upkeep import timers
 from example_project.expenses.events import ExpenseDecided, QuestionAsked
 from example_project.expenses.models import BankTransfer, Expense
 from tests.admin.pages import (

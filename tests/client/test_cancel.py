@@ -14,7 +14,8 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Subscription
-from durable_tasks.storage import claims, commit, workers
+from durable_tasks.storage.runs import claims, commit
+from durable_tasks.storage.upkeep import workers
 from durable_tasks.storage.writes import HandBack
 from tests.support.notes import note, notes
 from tests.support.waiting import until_status

@@ -7,7 +7,7 @@ from django.db import connection
 
 from durable_tasks import PermanentError, UsageError, task
 from durable_tasks.models import Execution
-from durable_tasks.storage import retention
+from durable_tasks.storage.upkeep import retention
 from tests.support.waiting import count_blocked, until, until_blocked
 
 

@@ -8,7 +8,7 @@ from django.apps import apps
 from django.core.management import CommandError, call_command
 
 from durable_tasks import emit
-from durable_tasks.replay import rehearsal
+from durable_tasks.replay import check
 from tests.support.notes import notes
 
 ORDER = """
@@ -277,7 +277,7 @@ def test_a_step_in_finally_does_not_run(durable, deploy, findings):
 
 
 def test_breaks_are_grouped_by_task_and_key_and_set_the_exit_status(durable, deploy, monkeypatch):
-    monkeypatch.setattr(rehearsal, "PAGE", 2)
+    monkeypatch.setattr(check, "PAGE", 2)
     source = """
         @task
         def order(ctx, key):

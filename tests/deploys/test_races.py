@@ -8,7 +8,7 @@ from django.core.management import call_command
 from durable_tasks import emit
 from durable_tasks.client import registry, scheduling
 from durable_tasks.models import Execution, Subscription
-from durable_tasks.storage import declarations, refreshes, workers
+from durable_tasks.storage.upkeep import declarations, refreshes, workers
 
 
 def racing(branches, call="wait_for_any"):

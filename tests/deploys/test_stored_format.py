@@ -11,7 +11,7 @@ import pytest
 from durable_tasks import ExecutionCancelled, ExecutionFailed, Status, emit, get_execution
 from durable_tasks.models import EmittedEvent, Execution, Subscription, Worker
 from durable_tasks.states import Kind, Outcome
-from durable_tasks.storage import workers
+from durable_tasks.storage.upkeep import workers
 from durable_tasks.values.unpacking import _UNPACKERS
 from tests.deploys.scratch import migrate, migration_names, scratch_schema
 from tests.deploys.stored import snapshot

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, NaiveDatetime, PastDateti
 from typing_extensions import TypedDict
 
 from durable_tasks.events.base import Event, encode_event
-from durable_tasks.events.matching import index_key, matches, read_payload
+from durable_tasks.events.predicates import index_key, matches, read_payload
 
 ShopId = NewType("ShopId", int)
 

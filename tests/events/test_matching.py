@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from durable_tasks.events.matching import describe, index_key, matches, read_payload
+from durable_tasks.events.predicates import describe, index_key, matches, read_payload
 from durable_tasks.exceptions import InvalidFilter
 from tests.events.samples import Customer, OrderPaid, Tier, delivered
 from tests.values.properties import seeded

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from durable_tasks import task
 from durable_tasks.models import Worker
-from durable_tasks.worker.supervisor import restart_delay
+from durable_tasks.worker.supervisor.supervisor import restart_delay
 from tests.faults.helpers import (
     ENDLESS_LEASE,
     ONE_ATTEMPT,

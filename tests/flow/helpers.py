@@ -1,7 +1,8 @@
 from durable_tasks import Event
 from durable_tasks.client import registry, scheduling
 from durable_tasks.models import Execution
-from durable_tasks.storage import backlogs, claims, declarations, timers, workers
+from durable_tasks.storage.runs import claims, grouping
+from durable_tasks.storage.upkeep import declarations, timers, workers
 
 
 class ParcelSent(Event):
@@ -23,11 +24,11 @@ def claim(limit=1000):
     """As a worker would, under the limits and rates of the known tasks."""
     scope = registry.scope()
     worker_id = workers.register(scope, 1)
-    backlogs.group_here(scope)
+    grouping.group_here(scope)
     found = claims.claim(worker_id, scope, limit)
     if found.taken == limit:
-        backlogs.move_into_lines(scope, found.ungrouped_queues)
-    if not backlogs.group_here(scope):
+        grouping.move_into_lines(scope, found.ungrouped_queues)
+    if not grouping.group_here(scope):
         return found.claims
     return found.claims + claims.claim(worker_id, scope, limit - len(found.claims)).claims
 

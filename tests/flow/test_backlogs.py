@@ -6,7 +6,7 @@ import pytest
 
 from durable_tasks import Debounce, Limit, Rate, Status, emit_many, task
 from durable_tasks.client import registry
-from durable_tasks.storage import backlogs
+from durable_tasks.storage.runs import grouping
 from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
 from tests.storage.by_hand import dispatch_all, meetings, run, wake_sleepers
 
@@ -33,8 +33,8 @@ def trigger(*parcels, express=False):
 
 def group():
     scope = registry.scope()
-    backlogs.move_into_lines(scope, ["default"])
-    backlogs.group_here(scope)
+    grouping.move_into_lines(scope, ["default"])
+    grouping.group_here(scope)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_new_rate_does_not_hold_back_what_has_started(durable):
 
 
 def test_one_go_is_bounded(durable, monkeypatch):
-    monkeypatch.setattr(backlogs, "BATCH", 3)
+    monkeypatch.setattr(grouping, "BATCH", 3)
     define(concurrency=Limit(1))
     durable.drain()
     trigger(*range(5))

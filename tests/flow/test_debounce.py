@@ -6,7 +6,8 @@ from django.db import transaction
 
 from durable_tasks import Debounce, Limit, Status, task
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.storage import clock, retention, timers
+from durable_tasks.storage.postgres import clock
+from durable_tasks.storage.upkeep import retention, timers
 from tests.flow.helpers import claim, executions, ids
 from tests.storage.by_hand import meetings, pass_time, run, wake_sleepers
 from tests.support.waiting import count_blocked, until, until_blocked

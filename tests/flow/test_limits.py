@@ -6,7 +6,10 @@ import pytest
 from durable_tasks import Limit, Rate, Retry, Status, emit_many, task
 from durable_tasks.client import registry
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
-from durable_tasks.storage import claims, db, gates, workers
+from durable_tasks.storage.executions import limits
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.runs import claims
+from durable_tasks.storage.upkeep import workers
 from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
 from tests.storage.by_hand import dispatch_all, meetings, pass_time, run, wake_sleepers
 
@@ -28,7 +31,7 @@ def define(**options):
 
 def sweep():
     scope = registry.scope()
-    return gates.sweep(scope.task_names, scope.gates)
+    return limits.sweep(scope.task_names, scope.limits)
 
 
 def succeeded():

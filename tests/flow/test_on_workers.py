@@ -6,7 +6,7 @@ from django.db.models import F
 
 from durable_tasks import Limit, Rate, Status, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Schedule, Worker
-from durable_tasks.storage import db
+from durable_tasks.storage.postgres import db
 from tests.app.models import Note
 from tests.flow.helpers import ParcelLost, ParcelSent, executions, now, parked
 from tests.storage.by_hand import dispatch_all

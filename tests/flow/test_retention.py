@@ -19,7 +19,10 @@ from durable_tasks import (
 )
 from durable_tasks.client import registry
 from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, Step, Subscription
-from durable_tasks.storage import db, look_backs, mailboxes, retention
+from durable_tasks.storage.dispatch import look_backs
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.upkeep import retention
+from durable_tasks.storage.waits import mailboxes
 from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids, now
 from tests.storage.by_hand import dispatch_all, meetings, pass_time, run_ready
 from tests.support.notes import notes

@@ -13,7 +13,7 @@ from durable_tasks import (
 )
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.models import Schedule
-from durable_tasks.storage import schedules
+from durable_tasks.storage.upkeep import schedules
 from tests.flow.helpers import Deployed, executions, now
 from tests.storage.by_hand import meetings, pass_time
 

@@ -6,7 +6,7 @@ from django.db import transaction
 from durable_tasks import emit, emit_many, get_execution, task
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.models import EmittedEvent
-from durable_tasks.storage import dispatch
+from durable_tasks.storage.dispatch import dispatching
 from tests.flow.helpers import Deployed, ParcelLost, ParcelSent, executions
 from tests.storage.by_hand import dispatch_all, meetings, pass_time
 
@@ -82,7 +82,7 @@ def test_the_execution_has_the_events_time_and_the_tasks_options(durable):
 
 
 def test_an_event_that_is_served_in_pages_starts_its_task_once(durable, monkeypatch):
-    monkeypatch.setattr(dispatch, "MAX_LISTENERS", 2)
+    monkeypatch.setattr(dispatching, "MAX_LISTENERS", 2)
     define(on=ParcelSent)
 
     @task
@@ -104,7 +104,7 @@ def test_two_dispatchers_start_it_once_wherever_they_meet(connect):
     Deployed()
     for count, meet in enumerate(meetings(connect), 1):
         emit(ParcelSent(parcel=count))
-        meet(dispatch.dispatch, dispatch.dispatch)
+        meet(dispatching.dispatch, dispatching.dispatch)
         assert executions().count() == count
 
 

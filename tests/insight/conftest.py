@@ -1,7 +1,7 @@
 import pytest
 
-from durable_tasks.storage import workers
-from durable_tasks.storage.claims import Scope
+from durable_tasks.storage.runs.claims import Scope
+from durable_tasks.storage.upkeep import workers
 
 
 @pytest.fixture

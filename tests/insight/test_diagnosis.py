@@ -4,7 +4,8 @@ import pytest
 from django.db.models import F
 
 from durable_tasks import Event, Retry, emit, task
-from durable_tasks.insight import diagnosis, reading
+from durable_tasks.insight import reading
+from durable_tasks.insight.execution import diagnosis
 from durable_tasks.models import EmittedEvent, Execution, Worker
 
 pytestmark = pytest.mark.django_db

@@ -8,7 +8,7 @@ from durable_tasks import Event, PermanentError, task
 from durable_tasks.insight import failures, listing
 from durable_tasks.insight.listing import Query
 from durable_tasks.models import Execution
-from durable_tasks.storage import starts
+from durable_tasks.storage.executions import starts
 
 pytestmark = pytest.mark.django_db
 

@@ -4,7 +4,7 @@ from django.db.models import F
 
 from durable_tasks import Event, emit, emit_many, task
 from durable_tasks.events.mismatches import Mismatch
-from durable_tasks.insight import history, near_misses
+from durable_tasks.insight.execution import history, near_misses
 from durable_tasks.models import EmittedEvent, Execution, Step
 
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from durable_tasks import Event, emit, emit_many, task
-from durable_tasks.insight import history
+from durable_tasks.insight.execution import history
 from durable_tasks.models import EmittedEvent, Step
-from durable_tasks.storage import clock
+from durable_tasks.storage.postgres import clock
 
 TIME = r"(under )?[\d.]+m?s"
 

@@ -12,7 +12,7 @@ from opentelemetry.trace import StatusCode
 
 from durable_tasks import Event, Retry, current_step, emit, signals, task
 from durable_tasks.client import middleware
-from durable_tasks.storage import hints
+from durable_tasks.storage.postgres import notify
 from durable_tasks.telemetry import OpenTelemetryMiddleware
 from tests.support.notes import note, until_noted
 
@@ -109,7 +109,7 @@ def test_a_worker_reports_backlog_and_lag(db, telemetry, monkeypatch):
     parent.using(queue="slow").start_many([(), ()])
     emit(Nod())
     assert telemetry.reader.get_metrics_data() is None
-    monkeypatch.setattr(hints, "local_receivers", [print])
+    monkeypatch.setattr(notify, "local_receivers", [print])
 
     (backlog,) = telemetry.points("queue.backlog")
     assert (backlog.attributes["queue"], backlog.value) == ("slow", 2)
@@ -118,7 +118,7 @@ def test_a_worker_reports_backlog_and_lag(db, telemetry, monkeypatch):
 
 
 def test_a_queue_that_has_emptied_reports_zero(durable, telemetry, monkeypatch):
-    monkeypatch.setattr(hints, "local_receivers", [print])
+    monkeypatch.setattr(notify, "local_receivers", [print])
     monkeypatch.setattr("durable_tasks.telemetry._PULSE_LASTS", -1)
     handle = parent.using(queue="slow").start()
     assert [point.value for point in telemetry.points("queue.backlog")] == [1]

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from durable_tasks import Status, TimedOut, WaitTimeout, Winner, emit, emit_many, task
-from durable_tasks.storage import audience, dispatch, look_backs
+from durable_tasks.storage.dispatch import dispatching, look_backs, matching
 from tests.storage.by_hand import (
     claim_ready,
     dispatch_all,
@@ -84,8 +84,8 @@ def test_a_look_back_skips_duplicates(durable):
     "limit",
     [
         (look_backs, "PAGE", 2),
-        (audience, "MAX_CHECKS", 1),
-        (audience, "MAX_MATCHES", 2),
+        (matching, "MAX_CHECKS", 1),
+        (matching, "MAX_MATCHES", 2),
     ],
     ids=lambda limit: limit[1],
 )
@@ -207,10 +207,10 @@ def test_each_event_comes_once_wherever_a_look_back_meets_dispatch(durable, conn
             look_backs.look_back()
 
         if interrupted == "dispatch":
-            meet(dispatch.dispatch, subscribe_and_look_back)
+            meet(dispatching.dispatch, subscribe_and_look_back)
         else:
             run(claim)
-            meet(look_backs.look_back, dispatch.dispatch)
+            meet(look_backs.look_back, dispatching.dispatch)
         say("c", number)
 
         assert collected(durable, handle) == ["abc"]

@@ -11,8 +11,9 @@ from durable_tasks import (
     emit_many,
     task,
 )
-from durable_tasks.storage import look_backs, mailboxes
-from durable_tasks.storage.dispatch import dispatch
+from durable_tasks.storage.dispatch import look_backs
+from durable_tasks.storage.dispatch.dispatching import dispatch
+from durable_tasks.storage.waits import mailboxes
 from tests.storage.by_hand import (
     claim_ready,
     dispatch_all,

@@ -19,7 +19,7 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Execution
-from durable_tasks.storage import timers
+from durable_tasks.storage.upkeep import timers
 from tests.storage.by_hand import dispatch_all, listening, pass_time, run_ready, wake_sleepers
 from tests.storage.events import Decided, Nudged, Replied
 

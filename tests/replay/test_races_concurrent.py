@@ -7,8 +7,8 @@ import pytest
 
 from durable_tasks import Status, Winner, emit, task
 from durable_tasks.models import Execution, Step, Subscription
-from durable_tasks.storage import timers
-from durable_tasks.storage.dispatch import dispatch
+from durable_tasks.storage.dispatch.dispatching import dispatch
+from durable_tasks.storage.upkeep import timers
 from tests.storage.by_hand import claim_ready, meetings, pass_time, run, wake_sleepers
 from tests.storage.events import Decided, Replied
 from tests.support.notes import note, notes

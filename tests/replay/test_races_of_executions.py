@@ -11,7 +11,7 @@ from durable_tasks import (
     get_execution,
     task,
 )
-from durable_tasks.storage import look_backs
+from durable_tasks.storage.dispatch import look_backs
 from tests.storage.by_hand import (
     claim_ready,
     meetings,

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from durable_tasks import ExecutionNotFound, Retry, RetryRefused, Status, emit, task
-from durable_tasks.storage import retention
+from durable_tasks.storage.upkeep import retention
 from tests.storage.by_hand import meetings
 from tests.storage.events import Replied
 

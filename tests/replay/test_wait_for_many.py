@@ -11,7 +11,7 @@ from durable_tasks import (
     emit_many,
     task,
 )
-from durable_tasks.storage.dispatch import dispatch
+from durable_tasks.storage.dispatch.dispatching import dispatch
 from tests.storage.by_hand import (
     claim_ready,
     dispatch_all,

@@ -6,8 +6,10 @@ from django.db import connection
 
 from durable_tasks.client import registry
 from durable_tasks.models import Subscription
-from durable_tasks.storage import claims, clock, timers, workers
-from durable_tasks.storage.dispatch import dispatch
+from durable_tasks.storage.dispatch.dispatching import dispatch
+from durable_tasks.storage.postgres import clock
+from durable_tasks.storage.runs import claims
+from durable_tasks.storage.upkeep import timers, workers
 from durable_tasks.testing.host import KitHost
 from durable_tasks.testing.script import Script
 from durable_tasks.values.durations import to_timedelta

@@ -5,7 +5,8 @@ from django.apps import apps
 
 from durable_tasks import PermanentError, Retry, Status, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Worker
-from durable_tasks.storage import commit, workers
+from durable_tasks.storage.runs import commit
+from durable_tasks.storage.upkeep import workers
 from durable_tasks.storage.writes import Signal
 from tests.storage.by_hand import claim_ready, meetings, run
 from tests.storage.events import Decided, Nudged, Replied

@@ -4,7 +4,8 @@ import pytest
 from django.db import transaction
 
 from durable_tasks import Status, TimedOut, WaitTimeout, emit, emit_many, task
-from durable_tasks.storage import audience, dispatch, sizes
+from durable_tasks.storage import sizes
+from durable_tasks.storage.dispatch import dispatching, matching
 from tests.storage.by_hand import claim_ready, dispatch_all, meetings, run, run_ready
 from tests.storage.events import Decided, Replied
 
@@ -139,10 +140,10 @@ def test_an_event_that_nobody_heard_still_holds_its_dedupe_key(durable):
     "limit",
     [
         None,
-        (dispatch, "BATCH", 3),
-        (dispatch, "MAX_LISTENERS", 1),
-        (audience, "MAX_CHECKS", 2),
-        (audience, "MAX_MATCHES", 3),
+        (dispatching, "BATCH", 3),
+        (dispatching, "MAX_LISTENERS", 1),
+        (matching, "MAX_CHECKS", 2),
+        (matching, "MAX_MATCHES", 3),
         # Every delivery is postponed.
         (sizes, "BATCH", 1),
     ],
@@ -162,13 +163,13 @@ def test_emit_many_keeps_its_order_however_dispatch_is_cut_up(durable, monkeypat
 def test_a_second_dispatcher_never_delivers_an_event_again_or_out_of_order(durable, connect):
     def say_and_dispatch():
         say("second")
-        dispatch.dispatch()
+        dispatching.dispatch()
 
     for meet in meetings(connect):
         handle = collects.start()
         durable.drain()
         say("first")
-        meet(dispatch.dispatch, say_and_dispatch)
+        meet(dispatching.dispatch, say_and_dispatch)
 
         assert collected(durable, handle) == ["first", "second"]
 
@@ -188,7 +189,7 @@ def test_a_subscription_made_in_the_middle_of_a_dispatch_gets_the_next_event(dur
             run(*claimed)
             emit(Replied(approval=number, text="after"))
 
-        meet(dispatch.dispatch, subscribe_and_emit)
+        meet(dispatching.dispatch, subscribe_and_emit)
         durable.drain()
 
         assert handle.result().text == "after"
@@ -199,7 +200,7 @@ def test_an_execution_cancelled_in_the_middle_of_a_dispatch_stays_cancelled(dura
         handle = waits.start(1)
         durable.drain()
         emit(Replied())
-        meet(dispatch.dispatch, lambda handle=handle: handle.cancel(force=True))
+        meet(dispatching.dispatch, lambda handle=handle: handle.cancel(force=True))
         durable.drain()
 
         assert handle.status() == Status.CANCELLED

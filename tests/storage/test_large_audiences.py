@@ -4,18 +4,19 @@ import pytest
 
 from durable_tasks import Status, TimedOut, Winner, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Execution
-from durable_tasks.storage import dispatch, look_backs, timers
+from durable_tasks.storage.dispatch import dispatching, look_backs
+from durable_tasks.storage.upkeep import timers
 from tests.storage.by_hand import pass_time, run_ready
 from tests.storage.events import Decided, Replied
 
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(dispatch, "MAX_LISTENERS", 4)
+    monkeypatch.setattr(dispatching, "MAX_LISTENERS", 4)
 
 
 def serve_one_page():
-    dispatch.dispatch()
+    dispatching.dispatch()
     woken = Execution.objects.filter(status=Status.PENDING).count()
     assert woken and Execution.objects.filter(status=Status.WAITING).exists()
 
@@ -30,7 +31,7 @@ def test_everyone_gets_the_event_and_no_later_one_overtakes_it(durable, size):
     handles = races.start_many([()] * size)
     durable.drain()
     emit_many([Decided(by="ann"), Replied(), Decided(by="bob")])
-    while dispatch.dispatch():
+    while dispatching.dispatch():
         run_ready()
 
     assert {handle.result() for handle in handles} == {Winner("decision", Decided(by="ann"))}
@@ -45,7 +46,7 @@ def test_an_older_event_that_commits_meanwhile_does_not_overtake_it(durable, con
     emit(Decided())
     serve_one_page()
     view.commit()
-    while dispatch.dispatch():
+    while dispatching.dispatch():
         run_ready()
 
     assert {handle.result().key for handle in handles} == {"decision"}
@@ -61,7 +62,7 @@ def test_a_page_never_parts_the_branches_of_one_race(durable):
     handles = overlapping.start_many([()] * 7)
     durable.drain()
     emit(Decided())
-    while dispatch.dispatch():
+    while dispatching.dispatch():
         run_ready()
 
     assert [handle.result() for handle in handles] == ["first"] * 7
@@ -72,7 +73,7 @@ def test_a_timeout_waits_for_the_pages_of_an_earlier_event(durable):
     durable.drain()
     emit(Decided())
     pass_time("2h")
-    while dispatch.dispatch():
+    while dispatching.dispatch():
         timers.fire()
         run_ready()
 
@@ -103,7 +104,7 @@ def test_a_newcomer_gets_a_half_served_event_once_if_it_looks_back(durable, plac
     timers.fire()
     run_ready()
     emit(Replied(text="next"))
-    while look_backs.look_back() + dispatch.dispatch():
+    while look_backs.look_back() + dispatching.dispatch():
         pass
     durable.advance("2h")
 

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 
 from durable_tasks import Status, emit, task
-from durable_tasks.storage import moves
+from durable_tasks.storage.upkeep import moves
 from tests.storage.by_hand import dispatch_all, run_ready
 from tests.storage.events import Replied
 

@@ -18,7 +18,7 @@ from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
 from durable_tasks import ExecutionFailed, Retry, emit, task
-from durable_tasks.worker.sessions import changes_session
+from durable_tasks.worker.runs.session_reset import changes_session
 from tests.faults.helpers import column
 from tests.faults.workflows import Ping
 from tests.support.notes import note, notes

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from django.db import DatabaseError, connections
 
-from durable_tasks.storage import db
+from durable_tasks.storage.postgres import db
 from durable_tasks.worker.connections import interrupt
 from tests.support.waiting import until, until_blocked
 

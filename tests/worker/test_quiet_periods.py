@@ -10,7 +10,7 @@ import pytest
 from django.db import connection
 
 from durable_tasks import Event, emit
-from durable_tasks.storage import hints
+from durable_tasks.storage.postgres import notify
 from durable_tasks.worker.service import Presence, Service
 from tests.support.waiting import until
 
@@ -22,25 +22,25 @@ class Knocked(Event):
 @pytest.fixture
 def quiet_times_named(transactional_db, monkeypatch):
     """Emits at these milliseconds, and returns the quiet time that each notification named."""
-    monkeypatch.setattr(hints, "_quiet_until", dict.fromkeys(hints.Hint, 0.0))
-    monkeypatch.setattr(hints, "_last_withheld", dict.fromkeys(hints.Hint, -math.inf))
+    monkeypatch.setattr(notify, "_quiet_until", dict.fromkeys(notify.Topic, 0.0))
+    monkeypatch.setattr(notify, "_last_withheld", dict.fromkeys(notify.Topic, -math.inf))
 
     def play(moments):
         with psycopg.connect(**connection.get_connection_params(), autocommit=True) as ear:
-            ear.execute(f"LISTEN {hints.CHANNEL}")
+            ear.execute(f"LISTEN {notify.CHANNEL}")
             for moment in moments:
                 clock = SimpleNamespace(monotonic=lambda moment=moment: moment / 1000)
-                monkeypatch.setattr(hints, "time", clock)
+                monkeypatch.setattr(notify, "time", clock)
                 emit(Knocked())
-            ear.execute(f"NOTIFY {hints.CHANNEL}, 'end'")
+            ear.execute(f"NOTIFY {notify.CHANNEL}, 'end'")
             payloads = []
             for notification in ear.notifies(timeout=60):
                 if notification.payload == "end":
                     break
                 payloads.append(notification.payload)
         # As another process hears them.
-        monkeypatch.setattr(hints, "_salt", "other")
-        return [hints.from_notification(payload)[1] for payload in payloads]
+        monkeypatch.setattr(notify, "_salt", "other")
+        return [notify.from_notification(payload)[1] for payload in payloads]
 
     return play
 
@@ -55,7 +55,7 @@ def test_a_stream_notifies_ten_times_a_second_until_it_pauses(quiet_times_named)
 
 @pytest.mark.parametrize("payload", ["", "ready", "soon me 10", "ready me never"])
 def test_a_notification_from_something_else_is_ignored(payload):
-    assert hints.from_notification(payload) is None
+    assert notify.from_notification(payload) is None
 
 
 def test_a_service_looks_until_the_longest_quiet_time_is_over(transactional_db):

@@ -16,8 +16,9 @@ from durable_tasks.client import registry
 from durable_tasks.insight.words import counted
 from durable_tasks.management.cli.options import Options, add_command
 from durable_tasks.management.cli.terminal import Terminal
-from durable_tasks.replay.rehearsal import Finding, rehearse
-from durable_tasks.storage import refreshes, retention, snapshots
+from durable_tasks.replay.check import Finding, check_live
+from durable_tasks.storage.runs import snapshots
+from durable_tasks.storage.upkeep import refreshes, retention
 from durable_tasks.values.durations import to_timedelta
 
 _EXAMPLES = 3
@@ -83,7 +84,7 @@ def _check_replay(terminal: Terminal, options: Options) -> None:
     first: dict[tuple[bool, bool, str, str], Finding] = {}
     # What a body prints is no part of the report.
     with redirect_stdout(sys.stderr):
-        for checked, (execution_id, finding) in enumerate(rehearse(), 1):
+        for checked, (execution_id, finding) in enumerate(check_live(), 1):
             terminal.progress(f"Replayed {checked:,} of {max(total, checked):,}")
             if finding:
                 group = (not finding.breaks, not finding.unchecked, finding.task_name, finding.key)

@@ -10,12 +10,13 @@ from typing import Any
 from django.db.models import F
 
 from durable_tasks.client.handle import get_execution
-from durable_tasks.insight import details, diagnosis, history, listing, near_misses, reading, stored
+from durable_tasks.insight import listing, reading, stored
+from durable_tasks.insight.execution import details, diagnosis, history, near_misses
 from durable_tasks.management.cli.options import Options, add_command, add_tags, count, read_tags
 from durable_tasks.management.cli.terminal import Terminal, in_words, when
 from durable_tasks.models import Execution
 from durable_tasks.states import Status
-from durable_tasks.storage import progress
+from durable_tasks.storage.executions import progress
 from durable_tasks.values.codec import preview
 from durable_tasks.values.durations import to_timedelta
 from durable_tasks.values.errors import ErrorInfo

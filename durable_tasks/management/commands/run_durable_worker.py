@@ -16,10 +16,11 @@ from django.utils.autoreload import get_child_arguments
 from durable_tasks import checks, signals
 from durable_tasks.client import registry
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.worker import health, reload, stop_signals
+from durable_tasks.worker import health, stop_signals
 from durable_tasks.worker.flags import RELOAD_SHUTDOWN_TIMEOUT, Flags
-from durable_tasks.worker.lifeline import Lifeline
-from durable_tasks.worker.supervisor import Supervisor
+from durable_tasks.worker.supervisor import reload
+from durable_tasks.worker.supervisor.lifeline import Lifeline
+from durable_tasks.worker.supervisor.supervisor import Supervisor
 from durable_tasks.worker.worker import DEFAULT_CONCURRENCY, DEFAULT_SHUTDOWN_TIMEOUT, Worker
 
 # In seconds. Short, since the unfinished steps run on meanwhile.

@@ -4,7 +4,8 @@ from unittest.mock import patch
 
 from durable_tasks import Debounce, emit, schedule
 from durable_tasks.client import registry
-from durable_tasks.storage import claims, timers, workers
+from durable_tasks.storage.runs import claims
+from durable_tasks.storage.upkeep import timers, workers
 
 
 def arrange(durable, code):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from django.db import transaction
 
-from durable_tasks.storage import clock
+from durable_tasks.storage.postgres import clock
 from tests.deploys.scratch import migrate, migration_names, sql, tables
 from tests.deploys.versions import loaded
 

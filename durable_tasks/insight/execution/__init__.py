@@ -1,0 +1,1 @@
+"""One execution in detail: its history, its races, and why it is where it is."""

@@ -1,0 +1,226 @@
+"""The branches of a recorded wait: what each listened for, and how it fared."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from durable_tasks.insight import stored
+from durable_tasks.insight.reading import aware
+from durable_tasks.insight.stored import Phrase
+from durable_tasks.models import Step
+from durable_tasks.states import Kind, Outcome
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, at_address, step_at
+from durable_tasks.storage.waits.changes import stored_arrivals
+
+# A race may have thousands. Past this many, a few more are shown only if they won.
+MAX_SHOWN = 25
+TIMEOUT = "timeout"
+
+# Which of a mailbox's events it would give next is known only while the wait is open.
+_SOURCES = f"""
+SELECT n, made.detail, made.created_at, made.closed_at,
+    event.emitted_at, event.created_at, event.event_id, event.event_sequence
+FROM {db.given(f"n int, is_open bool, {ADDRESS_COLUMNS}")}
+LEFT JOIN {step_at("made", "0")} ON true
+LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", f"is_open AND {at_address('sub')}")}
+    ON true
+LEFT JOIN {step_at("event", "coalesce(given.ordinal, sub.taken + 1)")} ON true
+"""
+
+
+class Held(NamedTuple):
+    """An event or an end that a branch received, whether or not that counted."""
+
+    emitted_at: datetime
+    received_at: datetime
+    event_id: int | None
+    sequence: int | None
+
+
+class Source(NamedTuple):
+    """The call that made a branch, if that was not the wait itself, and what it holds."""
+
+    detail: str | None = None
+    made_at: datetime | None = None
+    closed_at: datetime | None = None
+    held: Held | None = None
+
+
+# By the wait's id and the branch's name.
+Sources = Mapping[tuple[int, str], Source]
+
+
+@dataclass(frozen=True)
+class Branch:
+    name: str
+    awaits: Phrase
+    # "won", "lost", "arrived", "missed", "expired", "waiting", or empty where none applies.
+    state: str
+    brought: Phrase | None = None
+    # The `Kind` of the call that made it, or `TIMEOUT`.
+    kind: str = ""
+    since: datetime | None = None
+    closed_at: datetime | None = None
+    # Of a timer, or the timeout.
+    due_at: datetime | None = None
+    held: Held | None = None
+    # Of a filter.
+    event_name: str = ""
+    conditions: str = ""
+
+    @property
+    def counted(self) -> bool:
+        return self.state in ("won", "arrived")
+
+
+def is_wait(step: Step) -> bool:
+    return step.kind in (Kind.WAIT, Kind.RACE, Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME)
+
+
+def load_sources(steps: Iterable[Step]) -> Sources:
+    """A handle's filter is stored with the call that made it, which may be on another page."""
+    wanted: dict[tuple[int, str], dict[str, Any]] = {}
+    for wait in filter(is_wait, steps):
+        with suppress(*stored.MALFORMED):
+            arrivals = _arrivals(wait)
+            wanted |= {
+                (wait.id, described["name"]): _place(wait, described, arrivals)
+                for described in _shown(wait)
+            }
+    names = list(wanted)
+    rows = db.apply(_SOURCES, [place | {"n": n} for n, place in enumerate(wanted.values())])
+    return {
+        names[n]: Source(detail, made_at, closed_at, Held(*event) if event[0] else None)
+        for n, detail, made_at, closed_at, *event in rows
+    }
+
+
+def read(wait: Step, sources: Sources) -> tuple[list[Branch], int]:
+    """The branches to show, with the timeout last, and how many are left out."""
+    arrivals = _arrivals(wait)
+    branches = [
+        _branch(wait, described, sources[wait.id, described["name"]], arrivals)
+        for described in _shown(wait)
+    ]
+    left_out = len(_described(wait)) - len(branches)
+    if wait.deadline and branches:
+        awaits, state = Phrase(time=wait.deadline), _timeout_state(wait)
+        since, due_at = aware(wait.created_at), aware(wait.deadline)
+        branches.append(Branch(TIMEOUT, awaits, state, kind=TIMEOUT, since=since, due_at=due_at))
+    return branches, left_out
+
+
+def verdict(wait: Step) -> Phrase | None:
+    """How a settled wait came out."""
+    arrivals = _arrivals(wait)
+    if wait.kind == Kind.RACE and arrivals:
+        return Phrase(f"Won by {next(iter(arrivals))}")
+    if wait.kind in (Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME) and wait.detail:
+        got, wanted = score(wait)
+        settled = wait.result is not None
+        return Phrase(f"Got {got:,} of {wanted:,}" if settled else f"Needs {wanted:,}")
+    return None
+
+
+def score(wait: Step) -> tuple[int, int]:
+    """How many arrivals a wait was settled with, and how many it needed."""
+    return len(_arrivals(wait)), json.loads(wait.detail or "{}").get("needed", 1)
+
+
+def _described(wait: Step) -> list[dict[str, Any]]:
+    # One that was cancelled before it could register has no detail.
+    return json.loads(wait.detail)["branches"] if wait.detail else []
+
+
+def _arrivals(wait: Step) -> dict[str, dict[str, Any]]:
+    return {arrival["branch"]: arrival for arrival in stored_arrivals(wait.result)}
+
+
+def _shown(wait: Step) -> list[dict[str, Any]]:
+    described, arrivals = _described(wait), _arrivals(wait)
+    late_winners = [branch for branch in described[MAX_SHOWN:] if branch["name"] in arrivals]
+    return described[:MAX_SHOWN] + late_winners[:MAX_SHOWN]
+
+
+def _place(wait: Step, described: dict[str, Any], arrivals: dict[str, Any]) -> dict[str, Any]:
+    ordinal = 1
+    if described["kind"] == Kind.LISTEN:
+        ordinal = arrivals.get(described["name"], {}).get("ordinal")
+    return Address(*described["source"])._asdict() | {
+        "execution_id": wait.execution_id,
+        "continuation": wait.continuation,
+        "ordinal": ordinal,
+        "is_open": wait.status == Outcome.OPEN,
+    }
+
+
+def _branch(
+    wait: Step, described: dict[str, Any], source: Source, arrivals: dict[str, Any]
+) -> Branch:
+    name, kind = described["name"], described["kind"]
+    interest = described.get("interest") or json.loads(source.detail or "{}").get("interest", {})
+    due_at = _moment(described.get("fires_at"))
+    if interest:
+        awaits = stored.interest(interest, is_map=kind == Kind.MAP)
+    elif due_at:
+        awaits = Phrase("a timer set for", time=due_at)
+    else:
+        awaits = Phrase("the handle", repr(described["source"][0]))
+
+    closed_at = None
+    if wait.finished_at and name not in arrivals:
+        # The wait's own subscriptions end with it. Of the handles, only a plain one is closed.
+        decided = wait.status in (Outcome.SUCCEEDED, Outcome.TIMED_OUT)
+        if kind == Kind.WAIT or (kind == Kind.SUBSCRIBE and decided):
+            closed_at = aware(wait.finished_at)
+        elif wait.status == Outcome.FAILED:
+            closed_at = source.closed_at
+    held = source.held
+    if held and wait.finished_at and held.received_at > aware(wait.finished_at):
+        held = None  # It came to the handle after this wait was over.
+    return Branch(
+        name,
+        awaits,
+        _state(wait, name in arrivals, held is not None),
+        _brought(arrivals.get(name)),
+        kind=kind,
+        since=_moment(described.get("subscribed_at")) or source.made_at,
+        closed_at=closed_at,
+        due_at=due_at,
+        held=held,
+        event_name=interest.get("event_name", ""),
+        conditions=interest.get("conditions", ""),
+    )
+
+
+def _moment(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _state(wait: Step, counted: bool, holds_event: bool) -> str:
+    if wait.status == Outcome.OPEN:
+        return "arrived" if holds_event else "waiting"
+    if wait.status not in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
+        return ""
+    if wait.kind == Kind.RACE:
+        return "won" if counted else "lost"
+    return "arrived" if counted else "missed"
+
+
+def _timeout_state(wait: Step) -> str:
+    is_a_race = wait.kind == Kind.RACE
+    if wait.status == Outcome.TIMED_OUT:
+        return "won" if is_a_race else "expired"
+    if wait.status == Outcome.OPEN:
+        return "waiting"
+    return "lost" if is_a_race and wait.status == Outcome.SUCCEEDED else ""
+
+
+def _brought(arrival: dict[str, Any] | None) -> Phrase | None:
+    if arrival is None or arrival["payload"] is None:
+        return None
+    return stored.delivery(arrival["event_name"], arrival["payload"])

@@ -1,0 +1,76 @@
+"""An execution apart from its history: what it was given, where it is, and how it ended."""
+
+from dataclasses import dataclass
+
+from django.db.models import Exists, F, OuterRef, QuerySet
+
+from durable_tasks.insight import limits, stored
+from durable_tasks.insight.stored import Phrase
+from durable_tasks.models import Burst, Execution, Subscription
+from durable_tasks.states import Status
+from durable_tasks.storage.executions import progress
+from durable_tasks.values.codec import preview
+from durable_tasks.values.errors import ErrorInfo
+
+
+@dataclass(frozen=True)
+class Details:
+    arguments: list[str]
+    result: str | None
+    error: ErrorInfo | None
+    tags: list[str]
+    progress: list[str]
+    # None also if it has been deleted.
+    parent: Execution | None
+
+
+def read(execution: Execution) -> Details:
+    parents = Execution.objects.only("task_name", "status")
+    return Details(
+        arguments=arguments(execution),
+        result=None if execution.result is None else preview(execution.result),
+        error=None if execution.error is None else stored.error(execution.error),
+        tags=[f"{name}={value!r}" for name, value in (execution.tags or {}).items()],
+        progress=[f"{name}={preview(text)}" for name, text in progress.read(execution.id).items()],
+        parent=parents.filter(id=execution.parent_id).first() if execution.parent_id else None,
+    )
+
+
+def arguments(execution: Execution) -> list[str]:
+    """Until a burst is closed its latest arguments are in its own row, not the execution's."""
+    bursts = Burst.objects.filter(execution=execution).values_list("arguments", flat=True)
+    latest = bursts.first() if execution.debounced else None
+    return stored.arguments(latest or execution.arguments)
+
+
+def whereabouts(execution: Execution) -> Phrase | None:
+    """What a live execution that is not running is waiting for."""
+    if execution.status == Status.WAITING:
+        if execution.waiting_on is not None:
+            return Phrase("at", execution.waiting_on)
+        return Phrase("until", time=execution.wake_at)
+    if execution.status != Status.PENDING:
+        return None
+    if execution.held:
+        return Phrase("until its map has room")
+    if execution.parked_behind:
+        return Phrase(f"behind {limits.in_words(execution.parked_behind, execution.task_name)}")
+    if execution.wake_at:
+        return Phrase("until", time=execution.wake_at)
+    return Phrase("and ready for a worker since", time=execution.ready_at)
+
+
+def subscriptions(execution: Execution) -> QuerySet[Subscription]:
+    """Its open subscriptions, oldest first, fit for `listens_for`."""
+    children = Execution.objects.filter(parent=execution, map_id=OuterRef("target"))
+    # Not the bare id: the planner would walk that index through everyone else's rows.
+    return execution.subscriptions.annotate(is_map=Exists(children)).order_by(F("id") + 0)
+
+
+def listens_for(subscription: Subscription) -> Phrase:
+    interest = {
+        "event_name": subscription.event_name,
+        "conditions": subscription.conditions,
+        "target": subscription.target,
+    }
+    return stored.interest(interest, is_map=getattr(subscription, "is_map", False))

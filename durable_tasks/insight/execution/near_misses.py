@@ -1,0 +1,188 @@
+"""The kept events that a branch almost got: too early, too late, or wrong in one field."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Min
+
+from durable_tasks.events.mismatches import Mismatch, Sieve
+from durable_tasks.events.predicates import Facts, read_payload
+from durable_tasks.insight import stored
+from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.history import Entry
+from durable_tasks.insight.reading import aware
+from durable_tasks.insight.words import roughly
+from durable_tasks.models import Execution
+from durable_tasks.states import Outcome
+from durable_tasks.storage.postgres import db
+
+# For each branch this many events are read from before, during and after its listening.
+SAMPLE = 100
+MAX_SEARCHES = 8
+MAX_SHOWN = 3
+MAX_PAYLOAD_BYTES = 16_384
+_JUST_BEFORE = timedelta(hours=1)
+
+_LOG = """
+SELECT id, emitted_at, payload FROM durable_tasks_emittedevent
+WHERE state = 'dispatched' AND dispatched_at IS NOT NULL AND name = given.name
+"""
+_WINDOW = "n int, name text, earliest timestamptz, opened timestamptz, closed timestamptz"
+
+_AROUND = f"""
+SELECT n, event.*, (SELECT true FROM durable_tasks_step WHERE event_id = event.id LIMIT 1)
+FROM {db.given(_WINDOW)}, LATERAL (
+    ({_LOG} AND emitted_at >= earliest AND emitted_at < opened
+        ORDER BY emitted_at DESC LIMIT %s::int)
+    UNION ALL
+    ({_LOG} AND emitted_at >= opened AND emitted_at <= coalesce(closed, 'infinity')
+        ORDER BY emitted_at DESC LIMIT %s::int)
+    UNION ALL
+    ({_LOG} AND emitted_at > closed ORDER BY emitted_at LIMIT %s::int)
+) event
+WHERE octet_length(payload) <= {MAX_PAYLOAD_BYTES} AND event.id NOT IN (
+    SELECT event_id FROM (
+        SELECT event_id FROM durable_tasks_step
+        WHERE execution_id = %s::uuid AND continuation BETWEEN %s::int AND %s::int OFFSET 0
+    ) own WHERE event_id IS NOT NULL
+)
+"""
+
+
+@dataclass(frozen=True)
+class NearMiss:
+    event_id: int
+    emitted_at: datetime
+    # Either what was wrong with its time, or the one condition that it failed.
+    timing: str = ""
+    mismatch: Mismatch | None = None
+    received_elsewhere: bool = False
+    # It failed the only condition and went to someone else, as most events of a busy name do.
+    is_routine: bool = False
+
+
+@dataclass(frozen=True)
+class Search:
+    """The likeliest first."""
+
+    misses: list[NearMiss]
+
+    @property
+    def is_telling(self) -> bool:
+        return any(not miss.is_routine for miss in self.misses)
+
+
+class _Window(NamedTuple):
+    name: str
+    earliest: datetime
+    opened: datetime
+    closed: datetime | None
+
+
+class _Event(NamedTuple):
+    id: int
+    emitted_at: datetime
+    facts: Facts
+    received: bool
+
+
+def applies(entry: Entry, branch: Branch) -> bool:
+    unmet = entry.step.status in (Outcome.OPEN, Outcome.TIMED_OUT) and not branch.held
+    return unmet and bool(branch.event_name)
+
+
+def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str], Search]:
+    """By the wait's id and the branch's name. The latest waits come first.
+
+    An event that this execution received is no miss. A branch that is left out was not searched.
+    """
+    windows: dict[_Window, list[tuple[int, Branch]]] = {}
+    for entry in reversed(entries):
+        for branch in entry.branches:
+            if applies(entry, branch):
+                window = _window(execution, entry, branch)
+                if window in windows or len(windows) < MAX_SEARCHES:
+                    windows.setdefault(window, []).append((entry.step.id, branch))
+    if not windows:
+        return {}
+
+    given = db.pack([window._asdict() | {"n": n} for n, window in enumerate(windows)])
+    continuations = [entry.step.continuation for entry in entries]
+    first, last = min(continuations) - 1, max(continuations) + 1
+    own, horizon = [execution.id, first, last], _horizon(execution, first)
+    events = defaultdict(list)
+    for n, id_, at, payload, received in db.query(_AROUND, [given, *[SAMPLE] * 3, *own]):
+        if horizon is None or at >= horizon:
+            events[n].append(_Event(id_, at, read_payload(payload), bool(received)))
+
+    found = {}
+    for n, (window, wanting) in enumerate(windows.items()):
+        for wait_id, branch in wanting:
+            with suppress(*stored.MALFORMED):
+                found[wait_id, branch.name] = _search(Sieve(branch.conditions), window, events[n])
+    return found
+
+
+def _horizon(execution: Execution, first: int) -> datetime | None:
+    """When the kept history from continuation `first` on began, if there was one before it.
+
+    An older event may have been received there, which is either not read or has been pruned.
+    """
+    if first < 0:
+        return None
+    calls = execution.steps.filter(continuation__range=(first, first + 1), ordinal=0)
+    oldest = calls.aggregate(number=Min("continuation"), at=Min("created_at"))
+    return aware(oldest["at"]) if oldest["number"] else None
+
+
+def _window(execution: Execution, entry: Entry, branch: Branch) -> _Window:
+    wait = entry.step
+    opened = branch.since or aware(wait.created_at)
+    # However late a worker began, an event sent along with `start()` is worth showing.
+    earliest = min(opened - _JUST_BEFORE, aware(execution.created_at))
+    closed = aware(wait.deadline) if wait.deadline and wait.status == Outcome.TIMED_OUT else None
+    return _Window(branch.event_name, earliest, opened, closed and max(closed, opened))
+
+
+def _search(sieve: Sieve, window: _Window, events: Sequence[_Event]) -> Search:
+    graded = [(sieve.count_failed(e.facts), e) for e in events if e.facts.readable]
+    misses = list(_mistimed([event for failed, event in graded if not failed], window))
+    in_time = [e for failed, e in graded if failed == 1 and _side(e, window) == "during"]
+    in_time.sort(key=lambda event: (event.received, -event.id))
+    misses += [
+        NearMiss(
+            event.id,
+            event.emitted_at,
+            mismatch=sieve.mismatches(event.facts)[0],
+            received_elsewhere=event.received,
+            is_routine=event.received and len(sieve) == 1,
+        )
+        for event in in_time[: MAX_SHOWN - len(misses)]
+    ]
+    return Search(misses)
+
+
+def _side(event: _Event, window: _Window) -> str:
+    if event.emitted_at < window.opened:
+        return "before"
+    return "after" if window.closed and event.emitted_at > window.closed else "during"
+
+
+def _mistimed(matching: Sequence[_Event], window: _Window) -> Iterator[NearMiss]:
+    """Of those that pass the filter, the nearest on each side."""
+    for side in ("before", "during", "after"):
+        edge = window.closed if side == "after" and window.closed else window.opened
+        gaps = [(abs(e.emitted_at - edge), e) for e in matching if _side(e, window) == side]
+        if not gaps:
+            continue
+        gap, event = min(gaps, key=lambda pair: pair[0])
+        timing = {
+            "before": f"came {roughly(gap)} before the branch began to listen",
+            "during": "was committed while the branch was not listening",
+            "after": f"came {roughly(gap)} after the deadline",
+        }[side]
+        yield NearMiss(event.id, event.emitted_at, timing, received_elsewhere=event.received)

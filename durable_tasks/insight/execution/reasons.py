@@ -1,0 +1,115 @@
+"""One sentence on why a wait came out as it did, or what it still needs.
+
+This puts into words what `storage.verdict` decided. It decides nothing again.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from durable_tasks.insight.execution.branches import TIMEOUT, Branch, Held, score
+from durable_tasks.insight.reading import aware
+from durable_tasks.insight.words import roughly
+from durable_tasks.models import Step
+from durable_tasks.states import Kind, Outcome
+
+
+def explain(wait: Step, branches: Sequence[Branch], now: datetime) -> str:
+    began = aware(wait.created_at)
+    deadline = aware(wait.deadline) if wait.deadline else None
+    noun = "race" if wait.kind == Kind.RACE else "wait"
+    got, needed = score(wait)
+    match wait.status:
+        case Outcome.OPEN:
+            return _open(branches, needed, deadline, now)
+        case Outcome.CANCELLED:
+            return f"The execution was cancelled before this {noun} was settled."
+        case Outcome.TIMED_OUT if deadline:
+            outcome = "The timeout won" if wait.kind == Kind.RACE else "It timed out"
+            had = f"only {got:,} of the {needed:,} needed" if got else "nothing"
+            when = f"{roughly(deadline - began)} into the {noun}"
+            if deadline <= began:
+                when = "which allowed no waiting"
+            late = _too_late(branches, deadline)
+            return f"{outcome} because {had} had arrived by the deadline, {when}{late}."
+        case Outcome.SUCCEEDED if wait.kind == Kind.RACE:
+            (winner,) = (branch for branch in branches if branch.counted)
+            return f"{_name(winner)} won because {_why_it_won(wait, winner, branches, deadline)}."
+        case Outcome.SUCCEEDED if wait.finished_at:
+            what = "It" if needed == 1 else f"The {needed:,} needed"
+            return (
+                f"{what} had arrived after {roughly(aware(wait.finished_at) - began)} of waiting."
+            )
+    return ""
+
+
+def _open(branches: Sequence[Branch], needed: int, deadline: datetime | None, now: datetime) -> str:
+    arrived = [branch for branch in branches if branch.held]
+    if len(arrived) >= needed:
+        who = _name(arrived[0]) if len(arrived) == 1 else "Enough"
+        return f"{who} has arrived, and the next run settles it."
+    clocks = [(branch.due_at, branch) for branch in branches if branch.due_at]
+    so_far = f"{len(arrived):,} of the {needed:,} needed so far" if needed > 1 else "Nothing yet"
+    if needed > 1:
+        clocks = [(due_at, branch) for due_at, branch in clocks if branch.kind == TIMEOUT]
+    if not clocks:
+        return f"{so_far}, and no timeout: it waits for as long as that takes."
+    due_at, first = min(clocks, key=lambda clock: clock[0])
+    clock = "the timeout" if first.kind == TIMEOUT else f"the timer {_name(first)}"
+    if due_at <= now:
+        return (
+            f"{so_far}, and {clock} came due {roughly(now - due_at)} ago: the next run settles it."
+        )
+    return f"{so_far}: {clock} ends it in {roughly(due_at - now)}, unless a branch arrives first."
+
+
+def _why_it_won(
+    wait: Step, winner: Branch, branches: Sequence[Branch], deadline: datetime | None
+) -> str:
+    began = aware(wait.created_at)
+    if winner.due_at:
+        when = _relative(winner.due_at, began)
+        return f"its timer came due first, {when}{_too_late(branches, winner.due_at)}"
+    if (held := winner.held) is None:
+        return "it arrived first"
+    rivals = [(branch.held, branch) for branch in branches if branch.held and not branch.counted]
+    if rivals:
+        return _against(held, *min(rivals, key=lambda rival: rival[0].emitted_at))
+    came = "its event came" if winner.event_name else "its execution ended"
+    if held.received_at <= began:
+        came = "it already held an event, emitted" if winner.event_name else "it had already ended,"
+        return f"{came} {_relative(held.emitted_at, began)}"
+    reason = f"{came} first, {_relative(held.emitted_at, began)}"
+    if deadline is None:
+        return reason
+    reason += f" and {roughly(deadline - held.emitted_at)} before the deadline"
+    if wait.finished_at and aware(wait.finished_at) > deadline:
+        reason += ", which counts although a worker saw it only afterwards"
+    return reason
+
+
+def _against(held: Held, other: Held, rival: Branch) -> str:
+    if held.event_id and held.event_id == other.event_id:
+        return f"one event matched both it and {_name(rival)}, and it is listed first"
+    gap = roughly(other.emitted_at - held.emitted_at)
+    if other.emitted_at < held.emitted_at:
+        return f"it was dispatched before {_name(rival)}, although emitted {gap} after it"
+    return f"it arrived {gap} ahead of {_name(rival)}"
+
+
+def _too_late(branches: Sequence[Branch], moment: datetime) -> str:
+    late = [
+        (b.held.emitted_at, _name(b)) for b in branches if b.held and b.held.emitted_at > moment
+    ]
+    if not late:
+        return ""
+    emitted_at, name = min(late)
+    return f"; {name} came {roughly(emitted_at - moment)} too late"
+
+
+def _relative(moment: datetime, began: datetime) -> str:
+    side = "into the race" if moment >= began else "before the race began"
+    return f"{roughly(moment - began)} {side}"
+
+
+def _name(branch: Branch) -> str:
+    return f"“{branch.name}”"

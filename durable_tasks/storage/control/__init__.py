@@ -1,0 +1,1 @@
+"""What people ask of an execution from outside: cancel it, or retry it."""

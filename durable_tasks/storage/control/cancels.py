@@ -1,0 +1,108 @@
+"""Cancelling executions, and passing that on to their children."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from durable_tasks.states import Status
+from durable_tasks.storage import locks, outbox
+from durable_tasks.storage.executions import end_signals
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.waits import subscriptions
+
+
+class Cancel(NamedTuple):
+    id: UUID
+    reason: str
+    force: bool
+
+
+_GIVEN = db.given("id uuid, reason text, force bool")
+
+# Clearing the claim fences a run that is under way.
+_END_AT_ONCE = f"""
+UPDATE durable_tasks_execution execution
+SET status = 'cancelled', cancellation = 'delivered', finished_at = {NOW}, worker_id = NULL,
+    claim = NULL, wake_at = NULL, waiting_on = NULL, held = false, parked_behind = NULL,
+    rate_group = CASE WHEN started_at IS NOT NULL THEN rate_group END,
+    cancel_reason = coalesce(nullif(reason, ''), cancel_reason)
+FROM {_GIVEN}
+WHERE {db.by_key("execution.id", "given.id")} AND status NOT IN ('succeeded', 'cancelled')
+    AND (force OR started_at IS NULL OR status = 'failed')
+RETURNING execution.id, watched, force
+"""
+
+_ASK = f"""
+UPDATE durable_tasks_execution execution
+SET cancellation = 'requested', cancel_reason = reason, wake_at = NULL, waiting_on = NULL,
+    status = CASE WHEN status = 'running' THEN status ELSE 'pending' END,
+    ready_at = coalesce(ready_at, {NOW}), held = false
+FROM {_GIVEN}
+WHERE {db.by_key("execution.id", "given.id")} AND status IN {db.LIVE} AND cancellation IS NULL
+"""
+
+_CLOSE_OPEN_RECORDS = f"""
+UPDATE durable_tasks_step SET status = 'cancelled', finished_at = {NOW}
+WHERE execution_id = ANY(%s::uuid[]) AND status = 'open'
+"""
+
+# The database writes the requests, since a map may have very many children.
+_CASCADE = f"""
+INSERT INTO durable_tasks_emittedevent (name, payload, subject, emitted_at, xid)
+SELECT '{outbox.CANCEL}',
+    json_build_object('reason', parent.cancel_reason, 'force', %s::bool)::text,
+    child.id, {NOW}, {db.XID}
+FROM durable_tasks_execution parent,
+    {db.lookup("durable_tasks_execution", "child", "child.parent_id = parent.id")}
+WHERE parent.id = ANY(%s::uuid[]) AND child.status IN {db.LIVE} AND NOT child.detached
+ORDER BY child.held DESC, child.id
+"""
+
+
+def cancel(request: Cancel) -> bool:
+    """Cancel one execution now. False if it is too late for that."""
+    with db.transaction():
+        execution = locks.lock_executions([request.id]).get(request.id)
+        if execution is None or execution.status in (Status.SUCCEEDED, Status.CANCELLED):
+            return False
+        apply([request])
+        return True
+
+
+def apply(requests: Sequence[Cancel]) -> None:
+    """The caller holds the executions' locks."""
+    strongest: dict[UUID, Cancel] = {}
+    for request in sorted(requests, key=lambda request: not request.force):
+        strongest.setdefault(request.id, request)
+    rows = [request._asdict() for request in strongest.values()]
+    ended = db.apply(_END_AT_ONCE, rows)
+    if ids := [id_ for id_, _, _ in ended]:
+        subscriptions.unsubscribe_all(ids)
+        end_signals.after_commit(ids)
+        db.query(_CLOSE_OPEN_RECORDS, [db.array(ids)])
+        outbox.announce_ends(id_ for id_, watched, _ in ended if watched)
+        _cascade([id_ for id_, _, force in ended if force], force=True)
+        _cascade([id_ for id_, _, force in ended if not force], force=False)
+    if len(ended) < len(rows):
+        db.apply(_ASK, rows)
+        notify.after_commit(notify.Topic.READY)
+
+
+def mark_delivered(execution_ids: Collection[UUID]) -> None:
+    """Note that `Cancelled` is being raised in these bodies. The caller holds their locks."""
+    db.query(
+        "UPDATE durable_tasks_execution SET cancellation = 'delivered' WHERE id = ANY(%s::uuid[])",
+        [db.array(execution_ids)],
+    )
+    _cascade(execution_ids, force=False)
+
+
+def _cascade(parent_ids: Collection[UUID], *, force: bool) -> None:
+    """By request, so that no child is locked after its parent.
+
+    Held children come first, or the end of a running one would let them in.
+    """
+    if parent_ids:
+        db.query(_CASCADE, [force, db.array(parent_ids)])
+        notify.after_commit(notify.Topic.DISPATCH)

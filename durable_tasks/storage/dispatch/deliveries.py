@@ -1,0 +1,273 @@
+"""Storing events under the subscriptions that they matched, and waking who waits for them.
+
+The database copies the values. What is too much for one transaction, or is for an execution that
+stays locked, is postponed, and keeps its place in its subscription's line.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from durable_tasks import conf
+from durable_tasks.states import Status
+from durable_tasks.storage import locks, sizes
+from durable_tasks.storage.locks import Locked, Patience
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.rows import ADDRESS
+from durable_tasks.storage.waits import mailboxes
+from durable_tasks.values.errors import ErrorInfo
+
+logger = logging.getLogger("durable_tasks")
+
+
+class Delivery(NamedTuple):
+    subscription_id: int
+    execution_id: UUID
+    sequence: int | None
+    # None for the end of the subscription's target.
+    event_id: int | None
+    size: int
+
+    @property
+    def cost(self) -> int:
+        return self.size + sizes.ROW
+
+    @property
+    def is_past_the_limit(self) -> bool:
+        """No history could hold it, as with the results of a very large map."""
+        return self.size > sizes.LARGE and self.size > conf.get().max_history_bytes
+
+
+class _Receiver(NamedTuple):
+    id: int
+    execution_id: UUID
+    key: str
+    race_step_key: str | None
+    is_mailbox: bool
+    received: int
+    taken: int
+    has_postponed: bool
+
+
+_RECEIVERS = f"""
+SELECT {", ".join(_Receiver._fields[:-1])},
+    EXISTS (SELECT FROM durable_tasks_postponeddelivery WHERE subscription_id = sub.id OFFSET 0)
+FROM durable_tasks_subscription sub WHERE id = ANY(%s::bigint[])
+"""
+
+_INSERT = f"""
+INSERT INTO durable_tasks_step (
+    {ADDRESS}, ordinal, kind, status, event_sequence, created_at, finished_at, result, event_id,
+    event_name, emitted_at
+)
+SELECT {ADDRESS}, ordinal, 'event', 'succeeded', given.sequence, {NOW}, {NOW}
+"""
+
+_GIVEN = f"""
+{db.given("subscription_id bigint, ordinal int, sequence bigint, event_id bigint")},
+{db.lookup("durable_tasks_subscription", "sub", "sub.id = subscription_id")}
+"""
+
+_STORE_EVENTS = f"""
+{_INSERT}, event.payload, event_id, event.name, event.emitted_at
+FROM {_GIVEN}, {db.lookup("durable_tasks_emittedevent", "event", "event.id = event_id")}
+"""
+
+# The execution, or the items of the map, that `sub` waits for.
+TARGETS = """(
+    SELECT * FROM durable_tasks_execution WHERE id = sub.target
+    UNION ALL
+    SELECT * FROM durable_tasks_execution WHERE parent_id = sub.execution_id AND map_id = sub.target
+) target"""
+
+# An execution that was deleted will never end, and nobody should wait for that.
+_VANISHED = ErrorInfo("ExecutionNotFound", "Execution <id> no longer exists.").dumps()
+
+# Returns the subscriptions whose target was retried while its end was postponed. They wait on.
+_STORE_ENDS = f"""
+WITH ends AS (
+    SELECT sub.*, ordinal, sequence, ended.* FROM {_GIVEN}, LATERAL (
+        SELECT count(*) = count(finished_at) AS has_ended, max(finished_at) AS ended_at, json_agg(
+            json_build_array(id, status, result, error, cancel_reason) ORDER BY map_index
+        ) AS outcomes
+        FROM {TARGETS}
+    ) ended
+), stored AS (
+    {_INSERT}, coalesce(outcomes, json_build_array(json_build_array(
+        target, 'failed', NULL, replace('{_VANISHED}', '<id>', target::text), ''
+    )))::text, NULL, NULL, coalesce(ended_at, {NOW})
+    FROM ends given WHERE has_ended
+)
+SELECT id FROM ends WHERE NOT has_ended
+"""
+
+_DELIVERY = """
+subscription_id bigint, execution_id uuid, sequence bigint, event_id bigint, size bigint
+"""
+
+_POSTPONE = f"""
+INSERT INTO durable_tasks_postponeddelivery ({", ".join(Delivery._fields)})
+SELECT * FROM {db.given(_DELIVERY)}
+"""
+
+# A wait for many is woken only by the last arrival that it needs.
+_WAKE = f"""
+UPDATE durable_tasks_execution execution
+SET awaited = greatest(awaited - arrivals, 0),
+    status = CASE WHEN awaited <= arrivals THEN 'pending' ELSE status END,
+    ready_at = CASE WHEN awaited <= arrivals THEN {NOW} END,
+    wake_at = CASE WHEN awaited > arrivals THEN wake_at END,
+    waiting_on = CASE WHEN awaited > arrivals THEN waiting_on END
+FROM {db.given("id uuid, arrivals int")} WHERE {db.by_key("execution.id", "given.id")}
+"""
+
+_ENOUGH = 2**30
+
+
+def deliver(
+    deliveries: Sequence[Delivery],
+    looked_back: Collection[tuple[int, UUID]] = (),
+    patience: Patience = Patience.WAIT,
+) -> None:
+    """Hand over events in this order. Dispatch never picks a winner; it only wakes.
+
+    `looked_back` names the subscriptions, with their executions, whose look-back ends here.
+    """
+    touched = {(d.subscription_id, d.execution_id) for d in deliveries}.union(looked_back)
+    if not touched:
+        return
+    executions, busy = locks.take({execution_id for _, execution_id in touched}, patience)
+    # Read after the lock: a race may have tagged or removed a subscription since we matched it.
+    receivers = _read_receivers(
+        [id_ for id_, execution_id in touched if execution_id in executions]
+    )
+
+    caught_up = [id_ for id_, _ in looked_back]
+    if caught_up:
+        db.query(
+            "UPDATE durable_tasks_subscription SET state = 'live' WHERE id = ANY(%s::bigint[])",
+            [db.array(caught_up)],
+        )
+    batch = _Batch(receivers)
+    in_line = {receiver.id for receiver in receivers.values() if receiver.has_postponed}
+    postponed, room = [], sizes.BATCH
+    for delivery in deliveries:
+        if delivery.execution_id in busy:
+            postponed.append(delivery)
+        elif batch.wants(delivery):
+            too_much = delivery.cost > room or delivery.is_past_the_limit
+            if too_much or delivery.subscription_id in in_line:
+                postponed.append(delivery)
+                in_line.add(delivery.subscription_id)
+            else:
+                batch.add(delivery, may_fill=True)
+                room -= delivery.cost
+    served = batch.store()
+    db.apply(_POSTPONE, [delivery._asdict() for delivery in postponed])
+    # Filling a mailbox ends its look-back too, and a wait behind a look-back has set no timer.
+    unblocked = dict.fromkeys([*caught_up, *batch.full_at], _ENOUGH)
+    _wake(dict.fromkeys(served, 1) | unblocked, receivers, executions)
+
+
+def deliver_postponed(deliveries: Sequence[Delivery], executions: dict[UUID, Locked]) -> None:
+    """The heads of their lines, for executions that are locked. Those past the limit only wake."""
+    receivers = _read_receivers({delivery.subscription_id for delivery in deliveries})
+    batch = _Batch(receivers)
+    for delivery in deliveries:
+        if batch.wants(delivery) and not delivery.is_past_the_limit:
+            # Only dispatch may call a mailbox full, or it could be matching for it meanwhile.
+            batch.add(delivery, may_fill=False)
+    batch.store()
+    # A wait behind a postponed delivery has set no timer either.
+    _wake(dict.fromkeys(receivers, _ENOUGH), receivers, executions)
+
+
+def _read_receivers(ids: Collection[int]) -> dict[int, _Receiver]:
+    rows = db.query(_RECEIVERS, [db.array(ids)]) if ids else []
+    return {row[0]: _Receiver(*row) for row in rows}
+
+
+def _wake(
+    worths: dict[int, int], receivers: dict[int, _Receiver], executions: dict[UUID, Locked]
+) -> None:
+    arrivals: Counter[UUID] = Counter()
+    for id_, worth in worths.items():
+        if receiver := receivers.get(id_):
+            execution = executions[receiver.execution_id]
+            waits_here = execution.waiting_on in {receiver.key, receiver.race_step_key} - {None}
+            if execution.status == Status.WAITING and waits_here:
+                arrivals[execution.id] = min(arrivals[execution.id] + worth, _ENOUGH)
+    if arrivals:
+        db.apply(_WAKE, [{"id": id_, "arrivals": count} for id_, count in arrivals.items()])
+        notify.after_commit(notify.Topic.READY)
+
+
+class _Batch:
+    """What one transaction stores."""
+
+    def __init__(self, receivers: dict[int, _Receiver]) -> None:
+        # The mailboxes that become full, each with the sequence number of its last event.
+        self.full_at: dict[int, int | None] = {}
+        self._receivers = receivers
+        self._counts: Counter[int] = Counter()
+        self._events: list[dict[str, Any]] = []
+        self._ends: list[dict[str, Any]] = []
+
+    def wants(self, delivery: Delivery) -> bool:
+        receiver = self._receivers.get(delivery.subscription_id)
+        return (
+            receiver is not None
+            and receiver.execution_id == delivery.execution_id
+            and receiver.id not in self.full_at
+            and (receiver.is_mailbox or receiver.id not in self._counts)
+        )
+
+    def add(self, delivery: Delivery, *, may_fill: bool) -> None:
+        receiver = self._receivers[delivery.subscription_id]
+        self._counts[receiver.id] += 1
+        ordinal = receiver.received + self._counts[receiver.id]
+        (self._ends if delivery.event_id is None else self._events).append(
+            {
+                "subscription_id": receiver.id,
+                "ordinal": ordinal,
+                "sequence": delivery.sequence,
+                "event_id": delivery.event_id,
+            }
+        )
+        if may_fill and receiver.is_mailbox and ordinal - receiver.taken >= mailboxes.MAX_BACKLOG:
+            self.full_at[receiver.id] = delivery.sequence
+            logger.warning(
+                "The mailbox %r of execution %s is full, with %d unread events. Later ones wait "
+                "in the event log until it has been emptied.",
+                receiver.key,
+                receiver.execution_id,
+                ordinal - receiver.taken,
+            )
+
+    def store(self) -> Collection[int]:
+        """Write it, and remove the subscriptions that wanted only one. Returns who received any."""
+        counts = self._counts
+        db.apply(_STORE_EVENTS, self._events)
+        for (id_,) in db.apply(_STORE_ENDS, self._ends):
+            del counts[id_]
+        served = [self._receivers[id_] for id_ in counts]
+        mailboxes.count_received(
+            [
+                {
+                    "id": r.id,
+                    "received": r.received + counts[r.id],
+                    "full_at": self.full_at.get(r.id),
+                }
+                for r in served
+                if r.is_mailbox
+            ]
+        )
+        if done := [receiver.id for receiver in served if not receiver.is_mailbox]:
+            db.query(
+                "DELETE FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])",
+                [db.array(done)],
+            )
+        return counts

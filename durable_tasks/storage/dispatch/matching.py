@@ -1,0 +1,188 @@
+"""Finding the subscriptions that an event is for, without its class and without a scan."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from durable_tasks.events import predicates
+from durable_tasks.storage.dispatch import long_filters
+from durable_tasks.storage.dispatch.deliveries import Delivery
+from durable_tasks.storage.postgres import db
+
+# One transaction stops matching after this many tries, matches or seconds.
+MAX_CHECKS = 200_000
+MAX_MATCHES = 5_000
+TIME_SLICE = 0.2
+
+
+@dataclass
+class Outgoing:
+    """An event on its way."""
+
+    id: int
+    name: str
+    payload: str
+    emitted_at: datetime
+    xid: int
+    sequence: int
+    committed_by: datetime | None
+    dedupe_key: str | None = None
+    subject: UUID | None = None
+    served_until: UUID | None = None
+    has_triggers: bool = False
+
+    @cached_property
+    def facts(self) -> Any:
+        return predicates.read_payload(self.payload)
+
+
+class Candidate(NamedTuple):
+    """A subscription as it was while matching, which is before its execution is locked."""
+
+    id: int
+    execution_id: UUID
+    event_name: str
+    shape: str
+    index_key: int
+    # None where they are long.
+    conditions: str | None
+    continuation: int
+    is_mailbox: bool
+    since: datetime | None
+    mark: int
+    xid: int
+    snapshot: str
+    created_at: datetime
+    read_until: int | None
+
+    def wants(self, event: Outgoing) -> bool:
+        if self.read_until is not None and event.sequence <= self.read_until:
+            return False
+        asked_for = self.since is not None and event.emitted_at >= self.since
+        return (asked_for or not self._came_after(event)) and self.matches(event.facts)
+
+    def matches(self, facts: predicates.Facts) -> bool:
+        if self.conditions is None:
+            return long_filters.load(self.execution_id, self.id, self.continuation)(facts)
+        return predicates.matches(self.conditions, facts)
+
+    def _came_after(self, event: Outgoing) -> bool:
+        """Whether the event had already committed when this subscription was made."""
+        # The times come first: after a move, the two transaction ids may be of different servers.
+        if event.id > self.mark or event.emitted_at > self.created_at:
+            return False
+        if event.committed_by and event.committed_by < self.created_at:
+            return True
+        next_xid, open_xids = _parse_snapshot(self.snapshot)
+        return event.xid == self.xid or (event.xid < next_xid and event.xid not in open_xids)
+
+    def delivery(self, event: Outgoing) -> Delivery:
+        return Delivery(self.id, self.execution_id, event.sequence, event.id, len(event.payload))
+
+
+@lru_cache(maxsize=256)
+def _parse_snapshot(snapshot: str) -> tuple[int, frozenset[int]]:
+    try:
+        _, next_xid, open_xids = snapshot.split(":")
+        return int(next_xid), frozenset(int(xid) for xid in open_xids.split(",") if xid)
+    except ValueError:
+        # One damaged row must not stop the event for everyone else.
+        return 0, frozenset()
+
+
+_SHORT = f"CASE WHEN octet_length(sub.conditions) < {predicates.LONG} THEN sub.conditions END"
+CANDIDATE = ", ".join(
+    _SHORT if name == "conditions" else f"sub.{name}" for name in Candidate._fields
+)
+_LIVE = "state = 'live' AND target IS NULL"
+_OF_NAME = f"{_LIVE} AND event_name = name"
+
+# A skip scan: one index probe per shape in use, however many subscriptions share it.
+_SHAPES = f"""
+WITH RECURSIVE shapes (name, shape) AS (
+    SELECT name, {db.least("shape", "subscription", _OF_NAME)} FROM {db.given("name text")}
+    UNION ALL
+    SELECT name, {db.least("shape", "subscription", f"{_OF_NAME} AND shape > shapes.shape")}
+    FROM shapes WHERE shape IS NOT NULL
+)
+SELECT name, shape FROM shapes WHERE shape IS NOT NULL
+"""
+
+_KEYS = db.given("event_name text, shape text, index_key bigint")
+_UNDER_KEY = f"""
+SELECT {CANDIDATE} FROM durable_tasks_subscription sub
+WHERE {_LIVE} AND (sub.event_name, sub.shape, sub.index_key)
+    = (given.event_name, given.shape, given.index_key)
+"""
+_CANDIDATES = f"SELECT found.* FROM {_KEYS}, LATERAL ({_UNDER_KEY} OFFSET 0) found LIMIT %s::int"
+_PAGE = f"""
+SELECT found.* FROM {_KEYS}, LATERAL (
+    {_UNDER_KEY} AND execution_id > %s::uuid
+    ORDER BY execution_id FETCH FIRST (%s::int) ROWS WITH TIES
+) found
+ORDER BY execution_id FETCH FIRST (%s::int) ROWS WITH TIES
+"""
+
+Key = tuple[str, str, int]
+
+
+class Matcher:
+    """Listeners by index key. One that wants a single event leaves when it has got it."""
+
+    def __init__(self, listeners: Collection[Candidate]) -> None:
+        self._by_key: dict[Key, list[Candidate]] = defaultdict(list)
+        for listener in listeners:
+            self._by_key[listener.event_name, listener.shape, listener.index_key].append(listener)
+        self._checks = self._matches = 0
+        self._until = time.monotonic() + TIME_SLICE
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether one transaction has matched enough."""
+        return (
+            self._checks >= MAX_CHECKS
+            or self._matches >= MAX_MATCHES
+            or time.monotonic() > self._until
+        )
+
+    def serve(self, event: Outgoing, keys: Sequence[Key]) -> list[Candidate]:
+        served: list[Candidate] = []
+        for key in keys:
+            if listeners := self._by_key.get(key):
+                self._checks += len(listeners)
+                wanting = [listener for listener in listeners if listener.wants(event)]
+                if done := {listener.id for listener in wanting if not listener.is_mailbox}:
+                    listeners[:] = [listener for listener in listeners if listener.id not in done]
+                served += wanting
+        self._matches += len(served)
+        return served
+
+
+def keys_of(event: Outgoing, shapes: Collection[str]) -> list[Key]:
+    return [(event.name, s, predicates.index_key(event.name, s, event.facts)) for s in shapes]
+
+
+def shapes_in_use(names: Collection[str]) -> dict[str, list[str]]:
+    shapes = defaultdict(list)
+    for name, shape in db.apply(_SHAPES, [{"name": name} for name in names]):
+        shapes[name].append(shape)
+    return shapes
+
+
+def candidates(keys: Collection[Key], limit: int) -> list[Candidate]:
+    return [Candidate(*row) for row in db.query(_CANDIDATES, [_pack(keys), limit])] if keys else []
+
+
+def page(keys: Collection[Key], after: UUID | None, limit: int) -> list[Candidate]:
+    """The next candidates by execution. An execution's branches are never split up."""
+    rows = db.query(_PAGE, [_pack(keys), after or UUID(int=0), limit, limit])
+    return [Candidate(*row) for row in rows]
+
+
+def _pack(keys: Collection[Key]) -> str:
+    return db.pack([{"event_name": n, "shape": s, "index_key": k} for n, s, k in keys])

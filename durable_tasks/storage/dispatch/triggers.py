@@ -1,0 +1,54 @@
+"""Starting tasks for events, in the transaction that dispatches them and so exactly once."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from durable_tasks.events import predicates
+from durable_tasks.storage.dispatch.matching import Outgoing
+from durable_tasks.storage.executions import limits, starts
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.rows import NewExecution
+
+_FOR_NAMES = f"""
+SELECT name, conditions, task_name, queue, priority, deadline FROM {db.given("name text")},
+    {db.lookup("durable_tasks_trigger", "trigger", "trigger.event_name = given.name")}
+ORDER BY trigger.id
+"""
+
+
+def fire(events: Sequence[Outgoing], limited: Collection[str]) -> None:
+    events = [event for event in events if event.has_triggers]
+    triggers = defaultdict(list)
+    for name, *trigger in db.apply(_FOR_NAMES, [{"name": n} for n in {e.name for e in events}]):
+        triggers[name].append(trigger)
+    executions = []
+    for event in events:
+        # By task, since one that lists two filters for this event still starts once.
+        matched = {
+            task_name: options
+            for conditions, task_name, *options in triggers[event.name]
+            if predicates.matches(conditions, event.facts)
+        }
+        executions += [
+            NewExecution(
+                starts.new_id(),
+                task_name,
+                queue,
+                priority,
+                _as_arguments(event),
+                parked_behind=limits.ungrouped(task_name) if task_name in limited else None,
+                deadline=deadline,
+                created_at=event.emitted_at,
+            )
+            for task_name, (queue, priority, deadline) in matched.items()
+        ]
+    starts.insert(executions)
+    if any(execution.parked_behind for execution in executions):
+        notify.after_commit(notify.Topic.UNGROUPED)
+
+
+def _as_arguments(event: Outgoing) -> str:
+    """What the codec would store for the event as the one argument, written without its class."""
+    model = f"[{json.dumps('@' + event.name)},{event.payload}]"
+    return '{"args":[{"$model":' + model + '}],"kwargs":{}}'

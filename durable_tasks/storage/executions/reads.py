@@ -1,0 +1,48 @@
+"""What a handle can tell about its execution."""
+
+from typing import NamedTuple
+from uuid import UUID
+
+from durable_tasks.exceptions import ExecutionNotFound
+from durable_tasks.storage.postgres import db
+
+
+class Summary(NamedTuple):
+    status: str
+    result: str | None
+    error: str | None
+    cancel_reason: str
+    # Started in the transaction that is reading it, so no worker can see it yet.
+    uncommitted: bool
+    # Read from a snapshot that later reads in this transaction will share.
+    frozen: bool
+
+
+# The row's age tells it from one that another server gave the same transaction id.
+_SUMMARY = """
+SELECT status, CASE WHEN %s::bool THEN result END, error, cancel_reason,
+    (created_xid = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE,
+    current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+FROM durable_tasks_execution WHERE id = %s::uuid
+"""
+
+
+def summary(execution_id: UUID, *, with_result: bool = False) -> Summary:
+    rows = db.query(_SUMMARY, [with_result, execution_id])
+    if not rows:
+        raise ExecutionNotFound(
+            f"No execution has the id {execution_id}. The transaction that started it may have "
+            "rolled back or not committed yet."
+        )
+    found = Summary(*rows[0])
+    return found if db.in_transaction() else found._replace(frozen=False)
+
+
+def child_counts(execution_id: UUID) -> dict[str, int]:
+    return dict(
+        db.query(
+            "SELECT status, count(*) FROM durable_tasks_execution "
+            "WHERE parent_id = %s::uuid GROUP BY status",
+            [execution_id],
+        )
+    )

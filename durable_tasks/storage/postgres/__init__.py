@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: connections, transactions, statements, notifications and the clock."""

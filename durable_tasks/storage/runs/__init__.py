@@ -1,0 +1,1 @@
+"""A run's transactions: its claim, its history, and the commit of its commands."""

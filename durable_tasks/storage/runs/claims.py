@@ -1,0 +1,137 @@
+"""Taking ready executions, with their histories, for one worker."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from durable_tasks.storage import sizes
+from durable_tasks.storage.executions import debounce, limits
+from durable_tasks.storage.executions.limits import TaskLimits
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.runs import histories
+from durable_tasks.storage.upkeep import timers
+from durable_tasks.storage.waits import registration
+
+# After this many crashes in a row an execution is a suspect, and runs alone in its process.
+SUSPECT_AFTER = 2
+
+
+class Scope(NamedTuple):
+    """What a worker may take. No queues means all of them."""
+
+    task_names: Sequence[str]
+    queues: Sequence[str] = ()
+    limits: Mapping[str, TaskLimits] = MappingProxyType({})
+
+    def params(self, worker_id: UUID) -> dict[str, Any]:
+        tasks, queues = db.text_array(self.task_names), db.text_array(self.queues)
+        return {"worker": worker_id, "tasks": tasks, "queues": queues}
+
+
+class Claimed(NamedTuple):
+    claims: list[Claim]
+    # How many were taken from the queue, which includes those that were then held back.
+    taken: int
+    suspect_ready: bool
+    any_parked: bool
+    # Where one had come without its group, so that more may lie behind it.
+    ungrouped_queues: set[str]
+
+
+_IS_SMALL = f"octet_length(arguments) + coalesce(octet_length(captured), 0) <= {sizes.LARGE}"
+
+CLAIM_COLUMNS = f"""
+id, task_name, queue, CASE WHEN {_IS_SMALL} THEN arguments ELSE '' END, created_at, attempt,
+crashes, continuation, cancellation, cancel_reason, parent_id,
+CASE WHEN {_IS_SMALL} THEN captured END, limit_group, rate_group, debounced, {_IS_SMALL}
+"""
+
+READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
+KNOWN = "task_name = ANY(%(tasks)s::text[])"
+_SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
+
+_SUSPECTS = f"""
+SELECT id FROM durable_tasks_execution
+WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {KNOWN}
+    AND {_SERVED} AND (parked_behind IS NULL) IS TRUE
+ORDER BY crashes LIMIT 1
+"""
+
+# One index probe per queue, so that a backlog in one never slows down a worker for another.
+_ALL_QUEUES = f"""
+SELECT {db.least("queue", "execution", READY)}
+UNION ALL
+SELECT {db.least("queue", "execution", f"{READY} AND queue > queues.name")}
+FROM queues WHERE name IS NOT NULL
+"""
+
+_NEXT = f"""
+SELECT head.id FROM queues, LATERAL (
+    SELECT id, priority, ready_at FROM durable_tasks_execution
+    WHERE queue = queues.name AND {READY} AND {KNOWN} AND crashes + 0 < {SUSPECT_AFTER}
+        AND (expires_at <= {NOW}) IS NOT TRUE
+    ORDER BY priority DESC, ready_at, id LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+) head
+ORDER BY priority DESC, ready_at, id LIMIT %(limit)s
+"""
+
+# The lock on the worker's row keeps a reaper from missing what is being claimed right now.
+_REGISTERED = "EXISTS (SELECT FROM durable_tasks_worker WHERE id = %(worker)s::uuid FOR KEY SHARE)"
+
+
+def _statement(queues: str, pick: str) -> str:
+    return f"""
+    WITH RECURSIVE queues (name) AS ({queues}), claimed AS (
+        UPDATE durable_tasks_execution
+        SET status = 'running', worker_id = %(worker)s::uuid, claim = %(token)s::bigint,
+            started_at = coalesce(started_at, {NOW})
+        WHERE id = ANY(ARRAY({pick})) AND {_REGISTERED}
+        RETURNING *
+    )
+    SELECT EXISTS ({_SUSPECTS}), {limits.ANY_PARKED}, {CLAIM_COLUMNS}, started_at = {NOW}, {NOW}
+    FROM (SELECT) always LEFT JOIN claimed ON true
+    ORDER BY priority DESC, ready_at, id
+    """
+
+
+_NAMED_QUEUES = "SELECT DISTINCT unnest(%(queues)s::text[])"
+_CLAIM_FROM_ALL = _statement(_ALL_QUEUES, _NEXT)
+_CLAIM_FROM_NAMED = _statement(_NAMED_QUEUES, _NEXT)
+_CLAIM_SUSPECT = _statement(_NAMED_QUEUES, f"{_SUSPECTS} FOR NO KEY UPDATE SKIP LOCKED")
+
+
+_WORK_LEFT = f"""
+SELECT {timers.ANY_WORK}
+    OR EXISTS (
+        SELECT FROM unnest(%(tasks)s::text[]) known, {limits.first_ungrouped("known", 1)} head
+    )
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {READY} AND {KNOWN} AND {_SERVED})
+"""
+
+
+def work_left(worker_id: UUID, scope: Scope) -> bool:
+    """Whether anything is due, running here or undispatched. One snapshot, so no gap."""
+    return bool(db.query(_WORK_LEFT, scope.params(worker_id))[0][0])
+
+
+def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -> Claimed:
+    """Claim up to `limit` executions, most urgent first, or else one suspect."""
+    sql = _CLAIM_SUSPECT if suspect else _CLAIM_FROM_NAMED if scope.queues else _CLAIM_FROM_ALL
+    token = secrets.randbits(63)
+    with db.transaction():
+        rows = db.query(sql, scope.params(worker_id) | {"token": token, "limit": limit})
+        now = time.monotonic()
+        taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
+        due = debounce.close(taken)
+        queues = {claim.queue for claim in due if limits.is_ungrouped(claim, scope.limits)}
+        claims = limits.admit(due, scope.limits)
+        resumed = [claim for claim in claims if not claim.is_first and claim.is_loaded]
+        registration.settle_at_claim(histories.load_small(resumed))
+    suspect_ready, any_parked = rows[0][:2]
+    return Claimed(claims, len(taken), suspect_ready, any_parked, queues)

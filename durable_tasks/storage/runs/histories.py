@@ -1,0 +1,123 @@
+"""Loading what a run replays: small histories with their claim, and large ones apart from it.
+
+Received events are not loaded: a settled wait has its own copy.
+"""
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from durable_tasks import conf
+from durable_tasks.states import Cancellation
+from durable_tasks.storage import sizes
+from durable_tasks.storage.control import cancels
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.records import RECORD
+from durable_tasks.storage.rows import Address, Claim, OpenWait, Record
+from durable_tasks.storage.runs import endings
+from durable_tasks.storage.sizes import Room
+from durable_tasks.storage.writes import Answer, BackOff, Load, Signal
+from durable_tasks.values.errors import ErrorInfo
+
+logger = logging.getLogger("durable_tasks")
+
+# The most that a claim loads for one execution.
+SMALL = sizes.BATCH // 4
+
+_WANTED = db.given("n int, execution_id uuid, continuation int")
+_CALLS = """
+FROM durable_tasks_step
+WHERE execution_id = given.execution_id AND continuation = given.continuation AND ordinal <= 0
+"""
+_BYTES = "coalesce(octet_length(result), 0) + coalesce(octet_length(error), 0)"
+_OPEN_DETAIL = "CASE WHEN status = 'open' AND kind = 'wait' THEN detail END"
+_ROWS = f"n, key, occurrence, branch, ordinal, {_OPEN_DETAIL}, {RECORD}"
+
+_ALL = f"SELECT {_ROWS} FROM {_WANTED}, LATERAL (SELECT * {_CALLS} OFFSET 0) step"
+
+# An execution that does not fit has one row, of nulls. Measuring reads no value.
+_SMALL = f"""
+SELECT {_ROWS} FROM (
+    SELECT given.*, size <= {SMALL} AND sum(size) FILTER (WHERE size <= {SMALL})
+        OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} AS fits
+    FROM {_WANTED}, LATERAL (
+        SELECT sum(size) AS size FROM (
+            SELECT {_BYTES} + coalesce(octet_length({_OPEN_DETAIL}), 0) + {sizes.ROW} AS size
+            {_CALLS} LIMIT {SMALL // sizes.ROW + 1}
+        ) calls
+    ) measured
+    WHERE size IS NOT NULL
+) given LEFT JOIN LATERAL (SELECT * {_CALLS} AND fits OFFSET 0) step ON true
+"""
+
+_MEASURE = f"SELECT n, (SELECT coalesce(sum({_BYTES}), 0)::bigint {_CALLS}) FROM {_WANTED}"
+
+_ARGUMENTS = "SELECT arguments, captured FROM durable_tasks_execution WHERE id = %s::uuid"
+
+
+def load_small(claims: Sequence[Claim]) -> list[OpenWait]:
+    """Fill in the calls of those that fit. Returns the sleeps and single waits they stopped at."""
+    return _fill(claims, _SMALL)
+
+
+def load_large(loads: Sequence[Load], room: Room) -> list[Answer]:
+    """Complete claims that came without their values. The caller holds the executions' locks."""
+    claims = [load.claim for load in loads]
+    return [_load(claim, size, room) for claim, size in zip(claims, measure(claims), strict=True)]
+
+
+def measure(claims: Sequence[Claim]) -> list[int]:
+    return [size for _, size in sorted(db.apply(_MEASURE, _wanted(claims)))]
+
+
+def complete(claim: Claim) -> None:
+    """Load all of it, however large."""
+    ((claim.arguments, claim.captured),) = db.query(_ARGUMENTS, [claim.execution_id])
+    claim.history, claim.history_bytes = {}, 0
+    _fill([claim], _ALL)
+    claim.is_loaded = True
+
+
+def _load(claim: Claim, size: int, room: Room) -> Answer:
+    if size > conf.get().max_history_bytes:
+        _refuse(claim, size)
+    elif room.reserve(claim, size):
+        complete(claim)
+        return Signal.DONE
+    else:
+        endings.back_off([BackOff(claim, sizes.WAIT_FOR_ROOM)])
+    return Signal.SUSPENDED
+
+
+def _refuse(claim: Claim, size: int) -> None:
+    """Fail it with its history whole. If it was to be cancelled, that goes without its code."""
+    message = sizes.history_too_large("Its history has", size)
+    cancelled = claim.cancellation == Cancellation.REQUESTED
+    endings.fail([claim.execution_id], ErrorInfo("UsageError", message), announce=not cancelled)
+    if cancelled:
+        cancels.apply([cancels.Cancel(claim.execution_id, "", force=False)])
+    outcome = "was cancelled without running its code" if cancelled else "failed"
+    logger.error("%s %s %s: %s", claim.task_name, claim.execution_id, outcome, message)
+
+
+def _wanted(claims: Sequence[Claim]) -> list[dict[str, Any]]:
+    return [
+        {"n": n, "execution_id": claim.execution_id, "continuation": claim.continuation}
+        for n, claim in enumerate(claims)
+    ]
+
+
+def _fill(claims: Sequence[Claim], sql: str) -> list[OpenWait]:
+    open_waits: dict[int, OpenWait] = {}
+    for row in db.apply(sql, _wanted(claims)):
+        claim = claims[row[0]]
+        if row[1] is None:
+            claim.is_loaded = False
+            continue
+        address, record = Address(*row[1:5]), Record(*row[6:])
+        claim.history[address] = record
+        claim.history_bytes += record.size
+        if record.status == "open" and record.kind in ("wait", "sleep"):
+            open_waits[row[0]] = OpenWait(claim, address, json.loads(row[5] or "{}"))
+    return list(open_waits.values())

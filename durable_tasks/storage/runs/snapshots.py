@@ -1,0 +1,55 @@
+"""Reading live executions as a claim would, without claiming them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import inf
+from uuid import UUID
+
+from durable_tasks.states import Outcome
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.runs import histories
+from durable_tasks.storage.runs.claims import CLAIM_COLUMNS
+
+_PAGE = f"""
+SELECT {CLAIM_COLUMNS}, false, {NOW} FROM durable_tasks_execution
+WHERE id > %s::uuid AND finished_at IS NULL ORDER BY id LIMIT %s::int
+"""
+
+_DETAILS = """
+SELECT id, detail FROM durable_tasks_step WHERE id = ANY(%s::bigint[]) AND detail IS NOT NULL
+"""
+
+
+def count_live() -> int:
+    sql = "SELECT count(*) FROM durable_tasks_execution WHERE finished_at IS NULL"
+    return int(db.query(sql)[0][0])
+
+
+@contextmanager
+def live_page(after: UUID, size: int) -> Iterator[list[Claim]]:
+    """The next live executions with their histories, where small. The block can write nothing."""
+    with db.user_transaction():
+        db.query("SET TRANSACTION READ ONLY")
+        claims = [Claim(*row, 0, inf) for row in db.query(_PAGE, [after, size])]  # type: ignore[call-arg]
+        histories.load_small([claim for claim in claims if claim.is_loaded])
+        yield claims
+        db.roll_back()
+
+
+def open_branches(claims: Sequence[Claim]) -> dict[int, list[str]]:
+    """The names of the branches of each open wait, by the id of its record."""
+    ids = [r.id for claim in claims for r in claim.history.values() if r.status == Outcome.OPEN]
+    return {
+        id_: [branch["name"] for branch in json.loads(detail)["branches"]]
+        for id_, detail in db.query(_DETAILS, [db.array(ids)])
+    }
+
+
+@contextmanager
+def savepoint() -> Iterator[None]:
+    with db.user_transaction():
+        yield
+        db.roll_back()

@@ -1,0 +1,1 @@
+"""What workers do by the clock: timers, schedules, pruning, deploys and taking over."""

@@ -1,0 +1,281 @@
+"""Removing old executions, continuations and events, in batches too small to hold anybody up."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import DatabaseError
+
+from durable_tasks.states import Job
+from durable_tasks.storage import locks, set_aside
+from durable_tasks.storage.executions import debounce
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import NOW
+
+BATCH = 500
+# A batch also ends with the execution that brings its records and children to this many.
+MAX_ROWS = 10_000
+
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Batch(NamedTuple):
+    examined: int
+    removed: int
+    # Earlier histories that were removed from executions which stay.
+    continuations: int = 0
+
+
+def _ago(name: str) -> str:
+    return f"{NOW} - make_interval(secs => %({name})s::float8)"
+
+
+_OLD_EXECUTIONS = f"""
+SELECT finished_at, id FROM durable_tasks_execution
+WHERE finished_at < {_ago("age")} AND (finished_at, id) > (%(at)s::timestamptz, %(id)s::uuid)
+ORDER BY finished_at, id LIMIT %(batch)s::int
+"""
+
+_FITTING = """
+SELECT place FROM unnest(%s::uuid[]) WITH ORDINALITY old (id, place), LATERAL (
+    SELECT FROM durable_tasks_step WHERE execution_id = old.id
+    UNION ALL
+    SELECT FROM durable_tasks_execution WHERE parent_id = old.id
+    OFFSET 0
+) owned
+OFFSET %s::int - 1 LIMIT 1
+"""
+
+# Kept: what someone waits for; a parent of live children; a start that a rate still counts;
+# the children of a parent that may yet replay or retry them; and an item of a map that holds
+# others back, since the announcement of its end finds the map through its row.
+# The age is spelt so that no plan can read the whole index of ended executions for it.
+_UNNEEDED = f"""
+SELECT id FROM durable_tasks_execution old
+WHERE id = ANY(%(ids)s::uuid[]) AND coalesce(finished_at, 'infinity') < {_ago("age")}
+    AND (rate_group IS NULL OR started_at < {_ago("window")})
+    AND NOT EXISTS (SELECT FROM durable_tasks_subscription WHERE target = old.id OFFSET 0)
+    AND NOT EXISTS (
+        SELECT FROM durable_tasks_execution
+        WHERE parent_id = old.id AND finished_at IS NULL OFFSET 0
+    )
+    AND NOT EXISTS (
+        SELECT FROM durable_tasks_execution
+        WHERE map_id = old.map_id AND held AND status IN {db.LIVE} OFFSET 0
+    )
+    AND NOT EXISTS (
+        SELECT FROM durable_tasks_execution parent
+        WHERE id = old.parent_id AND status NOT IN ('succeeded', 'cancelled') AND NOT EXISTS (
+            SELECT FROM durable_tasks_step
+            WHERE execution_id = parent.id AND continuation = parent.continuation - 1 AND key = ''
+                AND created_at > old.created_at
+            OFFSET 0
+        )
+        OFFSET 0
+    )
+"""
+
+# Waiting for a caller's open transaction would hold up dispatch, whose lock the pruner has.
+_UNREFERENCED = """
+SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
+"""
+
+_OWNED = ("step", "subscription", "failedattempt", "progress", "burst")
+
+_OLD_CONTINUATIONS = f"""
+SELECT created_at, id, execution_id, continuation FROM durable_tasks_step
+WHERE kind = 'continue' AND created_at < {_ago("age")}
+    AND (created_at, id) > (%(at)s::timestamptz, %(id)s::bigint)
+ORDER BY created_at, id LIMIT %(batch)s::int
+"""
+
+_CONTINUATIONS = db.given("execution_id uuid, continuation int")
+
+# The one before the current stays: its mailboxes may not have been adopted yet, and its last
+# record tells which children are of earlier ones.
+_SUPERSEDED = f"""
+SELECT execution_id, given.continuation FROM {_CONTINUATIONS},
+    {db.lookup("durable_tasks_execution", "execution", "execution.id = execution_id")}
+WHERE given.continuation < execution.continuation - 1
+"""
+
+_ITS_RECORDS = "step.execution_id = given.execution_id AND step.continuation = given.continuation"
+_RECORDS = f"{_CONTINUATIONS}, {db.lookup('durable_tasks_step', 'step', _ITS_RECORDS)}"
+
+_FITTING_CONTINUATIONS = f"""
+SELECT given.execution_id, given.continuation FROM {_RECORDS} OFFSET %s::int - 1 LIMIT 1
+"""
+
+_DELETE_RECORDS = f"""
+DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT step.id FROM {_RECORDS}))
+"""
+
+_DELETE_ATTEMPTS = f"""
+DELETE FROM durable_tasks_failedattempt attempt USING (
+    SELECT execution_id, max(continuation) AS last FROM {_CONTINUATIONS} GROUP BY 1
+) old
+WHERE {db.by_key("attempt.execution_id", "old.execution_id")} AND continuation <= old.last
+"""
+
+_OLD_EVENTS = f"""
+SELECT id, emitted_at < {_ago("age")} FROM durable_tasks_emittedevent
+WHERE id > %(id)s::bigint ORDER BY id LIMIT %(batch)s::int
+"""
+
+# What a look-back, a full mailbox, or the retry of a wait that timed out may still ask for.
+_STILL_WANTED = """
+SELECT name, min(since) FROM (
+    SELECT event_name AS name, least(since, created_at) AS since
+    FROM durable_tasks_subscription WHERE state IN ('looking_back', 'full')
+    UNION ALL
+    SELECT named #>> '{}', step.created_at FROM durable_tasks_execution failed,
+        LATERAL (
+            SELECT FROM durable_tasks_step
+            WHERE id = failed.failed_step_id AND status = 'timed_out' OFFSET 0
+        ) timed_out,
+        LATERAL (
+            SELECT created_at, detail FROM durable_tasks_step
+            WHERE execution_id = failed.id AND continuation = failed.continuation OFFSET 0
+        ) step,
+        jsonb_path_query(detail::jsonb, 'strict $.**.interest.event_name') named
+    WHERE failed.status = 'failed'
+) wanted GROUP BY name
+"""
+
+_UNRECEIVED = """
+SELECT id FROM durable_tasks_emittedevent event
+WHERE id = ANY(%(ids)s::bigint[]) AND state <> 'pending'
+    AND NOT EXISTS (SELECT FROM durable_tasks_step WHERE event_id = event.id OFFSET 0)
+    AND NOT EXISTS (SELECT FROM durable_tasks_postponeddelivery WHERE event_id = event.id OFFSET 0)
+    AND (
+        dispatched_at >= least((%(wanted)s::jsonb ->> name)::timestamptz, %(began)s::timestamptz)
+    ) IS NOT TRUE
+"""
+
+_DELETE_EVENTS = f"""
+DELETE FROM durable_tasks_emittedevent WHERE id = ANY(ARRAY({_UNRECEIVED} FOR UPDATE SKIP LOCKED))
+RETURNING 1
+"""
+
+
+def prune_executions(
+    age: timedelta, rate_window: timedelta, *, dry_run: bool = False
+) -> Iterator[Batch]:
+    """One pass over the executions, then the continuations, that ended more than `age` ago."""
+    yield from _prune_ended(age, rate_window, dry_run=dry_run)
+    yield from _prune_continuations(age, dry_run=dry_run)
+
+
+def _prune_ended(age: timedelta, rate_window: timedelta, *, dry_run: bool) -> Iterator[Batch]:
+    after = (_LONG_AGO, UUID(int=0))
+    params = {"age": age.total_seconds(), "window": rate_window.total_seconds(), "batch": BATCH}
+    while True:
+        with db.transaction():
+            old = db.query(_OLD_EXECUTIONS, params | {"at": after[0], "id": after[1]})
+            if not old:
+                return
+            for (fitting,) in db.query(_FITTING, [db.array(id_ for _, id_ in old), MAX_ROWS]):
+                old = old[:fitting]
+            after = old[-1]
+        ids = [id_ for _, id_ in old]
+        yield Batch(len(old), len(_unneeded(ids, params)) if dry_run else _remove(ids, params))
+
+
+def _unneeded(ids: Iterable[UUID], params: dict[str, Any]) -> list[UUID]:
+    with db.transaction():
+        return [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": db.array(ids)})]
+
+
+def _remove(ids: list[UUID], params: dict[str, Any]) -> int:
+    try:
+        return db.giving_way(partial(_remove_unneeded, ids, params), tries=5)
+    except DatabaseError as error:
+        if db.is_outage(error):
+            raise
+    # As when a table of the project's has a foreign key to one of them.
+    return sum(
+        set_aside.try_alone(Job.PRUNING, id_, partial(_remove_unneeded, [id_], params)) or 0
+        for id_ in ids
+    )
+
+
+def _remove_unneeded(ids: list[UUID], params: dict[str, Any]) -> int:
+    # Keeps out `retry()` and new watchers, either of which would need them after all.
+    locks.lock_dispatch()
+    locked = db.array(locks.lock_executions(ids, skip_locked=True))
+    unneeded = [id_ for (id_,) in db.query(_UNNEEDED, params | {"ids": locked})]
+    if unneeded:
+        free = db.query(_UNREFERENCED, [db.array(unneeded)])
+        unneeded = debounce.lock_unused([id_ for (id_,) in free])
+        _delete_executions(db.array(unneeded))
+    return len(unneeded)
+
+
+def _delete_executions(ids: str) -> None:
+    for table in _OWNED:
+        db.query(f"DELETE FROM durable_tasks_{table} WHERE execution_id = ANY(%s::uuid[])", [ids])
+    db.query("DELETE FROM durable_tasks_execution WHERE id = ANY(%s::uuid[])", [ids])
+    db.query(
+        "UPDATE durable_tasks_execution SET parent_id = NULL WHERE parent_id = ANY(%s::uuid[])",
+        [ids],
+    )
+
+
+def _prune_continuations(age: timedelta, *, dry_run: bool) -> Iterator[Batch]:
+    after = (_LONG_AGO, 0)
+    params = {"age": age.total_seconds(), "batch": BATCH}
+    while True:
+        with db.transaction():
+            ends = db.query(_OLD_CONTINUATIONS, params | {"at": after[0], "id": after[1]})
+            if not ends:
+                return
+            cursors = {(id_, number): (at, step_id) for at, step_id, id_, number in ends}
+            after = ends[-1][:2]
+            superseded = set(db.apply(_SUPERSEDED, _continuations(cursors)))
+            old = [each for each in cursors if each in superseded]
+            for last in db.query(_FITTING_CONTINUATIONS, [db.pack(_continuations(old)), MAX_ROWS]):
+                old, after = old[: old.index(last) + 1], cursors[last]
+            if not dry_run:
+                # Those that are locked are left to the next pass.
+                free = locks.lock_executions({id_ for id_, _ in old}, skip_locked=True)
+                old = [each for each in old if each[0] in free]
+                db.apply(_DELETE_RECORDS, _continuations(old))
+                db.apply(_DELETE_ATTEMPTS, _continuations(old))
+        yield Batch(0, 0, continuations=len(old))
+
+
+def _continuations(pairs: Iterable[tuple[UUID, int]]) -> list[dict[str, Any]]:
+    return [{"execution_id": id_, "continuation": number} for id_, number in pairs]
+
+
+def prune_events(age: timedelta, *, dry_run: bool = False) -> Iterator[Batch]:
+    """One pass over the events older than `age`, removing those that no kept execution received."""
+    after, wanted = 0, None
+    params = {"age": age.total_seconds(), "batch": BATCH}
+    began = db.giving_way(partial(_between_dispatches, dry_run=dry_run))
+    while True:
+        with db.transaction():
+            rows = db.query(_OLD_EVENTS, params | {"id": after})
+            # Ids follow time closely enough that a whole batch of young ones ends the pass.
+            if not (old := [id_ for id_, is_old in rows if is_old]):
+                return
+            after = rows[-1][0]
+            wanted = wanted or db.pack(dict(db.query(_STILL_WANTED)))
+        batch = {"ids": db.array(old), "wanted": wanted, "began": began}
+        yield Batch(len(old), db.giving_way(partial(_remove_events, batch, dry_run=dry_run)))
+
+
+def _between_dispatches(*, dry_run: bool) -> datetime:
+    """What is wanted is read once, so it says nothing of events that are dispatched after this."""
+    if not dry_run:
+        locks.lock_dispatch()
+    now: datetime = db.query(f"SELECT {NOW}")[0][0]
+    return now
+
+
+def _remove_events(params: dict[str, Any], *, dry_run: bool) -> int:
+    if not dry_run:
+        locks.lock_log()
+    return len(db.query(_UNRECEIVED if dry_run else _DELETE_EVENTS, params))

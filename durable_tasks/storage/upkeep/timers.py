@@ -1,0 +1,156 @@
+"""Moving executions whose time has come into the ready queue, and seeing what is to do."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from durable_tasks.states import Job
+from durable_tasks.storage import locks, outbox, set_aside
+from durable_tasks.storage.control import cancels
+from durable_tasks.storage.dispatch import look_backs, postponed
+from durable_tasks.storage.executions import debounce
+from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.upkeep import schedules
+
+BATCH = 2_000
+
+_ID = "durable_tasks_execution.id"
+_SLEEPING = set_aside.not_resting(Job.TIMER, _ID)
+_LIVING = f"finished_at IS NULL AND {set_aside.not_resting(Job.DEADLINE, _ID)}"
+_ONLY = "(id = %s::uuid) IS NOT FALSE"
+
+# A wait for events is left alone while dispatch is behind its deadline: it could not settle.
+_DUE = f"""
+SELECT id FROM durable_tasks_execution
+WHERE wake_at <= {NOW} AND {_SLEEPING} AND {_ONLY}
+    AND (waiting_on IS NULL OR wake_at < coalesce({outbox.OLDEST_PENDING}, 'infinity'))
+ORDER BY wake_at LIMIT {BATCH}
+"""
+
+_FIRE = f"""
+UPDATE durable_tasks_execution
+SET status = 'pending', ready_at = CASE WHEN NOT held THEN coalesce(ready_at, wake_at) END,
+    wake_at = NULL, waiting_on = NULL, parked_behind = NULL
+WHERE id = ANY(ARRAY({_DUE} FOR NO KEY UPDATE SKIP LOCKED))
+RETURNING 1
+"""
+
+_OVERDUE = f"""
+SELECT id FROM durable_tasks_execution WHERE expires_at <= {NOW} AND {_LIVING} AND {_ONLY}
+ORDER BY expires_at LIMIT {BATCH}
+"""
+
+_EXPIRE = f"""
+UPDATE durable_tasks_execution SET expires_at = NULL
+WHERE id = ANY(ARRAY({_OVERDUE} FOR NO KEY UPDATE SKIP LOCKED))
+RETURNING id
+"""
+
+_WAKE = db.least("wake_at", "execution", _SLEEPING)
+_EXPIRY = db.least("expires_at", "execution", _LIVING)
+_TICK = db.least("next_tick", "schedule", schedules.ACTIVE)
+
+ANY_WORK = f"""(
+    {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE} OR {postponed.ANY_DUE}
+    OR (least({_WAKE}, {_EXPIRY}, {_TICK}) <= {NOW}) IS TRUE
+)"""
+
+_AGENDA = f"""
+SELECT {NOW}, {outbox.OLDEST_PENDING} IS NOT NULL, {look_backs.ANY_DUE}, {postponed.ANY_DUE},
+    {_WAKE}, {_EXPIRY}, {_TICK}, {set_aside.EARLIEST_RETRY}
+"""
+
+
+class Agenda(NamedTuple):
+    now: datetime
+    has_events: bool
+    has_look_backs: bool
+    has_postponed: bool
+    next_wake: datetime | None
+    next_expiry: datetime | None
+    next_tick: datetime | None
+    # Of the items that are set aside.
+    next_retry: datetime | None
+
+    @property
+    def next_timer(self) -> datetime | None:
+        return min(filter(None, (self.next_wake, self.next_expiry, self.next_tick)), default=None)
+
+    def is_due(self, moment: datetime | None) -> bool:
+        return moment is not None and moment <= self.now
+
+    @property
+    def has_due_timers(self) -> bool:
+        return self.is_due(self.next_timer)
+
+    @property
+    def has_work(self) -> bool:
+        return self.has_events or self.has_look_backs or self.has_due_timers
+
+
+def agenda(task_names: Sequence[str] = ()) -> Agenda:
+    """All that an idle worker has to ask, in one statement. It sees these tasks' schedules."""
+    return Agenda(*db.query(_AGENDA, {"tasks": db.text_array(task_names)})[0])
+
+
+def fire_all(due: Agenda, task_names: Sequence[str]) -> int:
+    """Act on every kind of time that has come. Returns on how many rows."""
+    expired = expire() if due.is_due(due.next_expiry) else 0
+    woken = fire() if due.is_due(due.next_wake) else 0
+    return expired + woken + (schedules.fire(task_names) if due.is_due(due.next_tick) else 0)
+
+
+def expire() -> int:
+    return _in_batches(Job.DEADLINE, _expire, _OVERDUE)
+
+
+def fire() -> int:
+    return _in_batches(Job.TIMER, _fire, _DUE)
+
+
+def _in_batches(job: Job, work: Callable[[str | None], int], due: str) -> int:
+    return set_aside.in_one_batch(job, work, lambda: [id_ for (id_,) in db.query(due, [None])])
+
+
+def _expire(only: str | None) -> int:
+    expired = db.query(_EXPIRE, [only])
+    cancels.apply([cancels.Cancel(id_, "it passed its deadline", False) for (id_,) in expired])
+    return len(expired)
+
+
+def _fire(only: str | None) -> int:
+    if count := len(db.query(_FIRE, [only])):
+        notify.after_commit(notify.Topic.READY)
+    return count
+
+
+_RUN_NOW = f"""
+UPDATE durable_tasks_execution execution
+SET status = 'pending', ready_at = {NOW}, wake_at = NULL
+WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND parked_behind IS NULL
+AND NOT EXISTS (
+    SELECT FROM durable_tasks_step
+    WHERE execution_id = %(id)s::uuid AND continuation = execution.continuation
+        AND status = 'open' AND kind NOT IN ('sleep', 'step')
+)
+RETURNING 1
+"""
+
+_END_PAUSES = f"""
+UPDATE durable_tasks_step SET deadline = {NOW}
+WHERE execution_id = %(id)s::uuid AND status = 'open' AND deadline > {NOW}
+"""
+
+
+def run_now(execution_id: UUID) -> bool:
+    """End its delay, backoff or sleep. False if it is in none; a wait's timeout is not one."""
+    with db.transaction():
+        locks.lock_executions([execution_id])
+        if not db.query(_RUN_NOW, {"id": execution_id}):
+            return False
+        db.query(_END_PAUSES, {"id": execution_id})
+        debounce.end_now(execution_id)
+        notify.after_commit(notify.Topic.READY)
+    return True

@@ -1,0 +1,113 @@
+"""Workers' rows: their heartbeat, and taking over from those that have none."""
+
+import logging
+import os
+import socket
+from collections.abc import Collection
+from uuid import UUID
+
+from django.db import DatabaseError
+
+from durable_tasks import conf
+from durable_tasks.storage import locks
+from durable_tasks.storage.executions import starts
+from durable_tasks.storage.postgres import backends, db
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.runs import endings
+from durable_tasks.storage.runs.claims import Scope
+
+logger = logging.getLogger("durable_tasks")
+
+_REGISTER = f"""
+INSERT INTO durable_tasks_worker
+    (id, hostname, pid, queues, task_names, concurrency, lease, started_at, heartbeat_at)
+VALUES (%s::uuid, %s::text, %s::int, %s::jsonb, %s::jsonb, %s::int,
+    make_interval(secs => %s::float8), {NOW}, {NOW})
+"""
+
+# Nobody could beat while the server was down, so its start counts as a heartbeat.
+_SILENT = f"greatest(heartbeat_at, pg_postmaster_start_time()) + lease < {NOW}"
+
+_BEAT = f"""
+WITH beat AS (
+    UPDATE durable_tasks_worker SET heartbeat_at = {NOW} WHERE id = %(id)s::uuid RETURNING 1
+)
+SELECT EXISTS (SELECT FROM beat),
+    ARRAY(SELECT id FROM durable_tasks_worker WHERE id <> %(id)s::uuid AND {_SILENT})
+"""
+
+_CLAIMS = "SELECT id, claim FROM durable_tasks_execution WHERE worker_id = %(id)s::uuid"
+
+# An execution that was locked when its worker's row went is left with a claim that nobody holds.
+_CLAIMS_AND_ORPHANS = """
+SELECT id, claim FROM durable_tasks_execution
+WHERE worker_id IS NOT NULL AND (
+    worker_id = %(id)s::uuid OR worker_id <> ALL(ARRAY(SELECT id FROM durable_tasks_worker))
+)
+"""
+
+
+def register(scope: Scope, concurrency: int, worker_id: UUID | None = None) -> UUID:
+    worker_id = worker_id or starts.new_id()
+    db.query(
+        _REGISTER,
+        [
+            worker_id,
+            socket.gethostname(),
+            os.getpid(),
+            db.pack(scope.queues),
+            db.pack(scope.task_names),
+            concurrency,
+            conf.get().lease.total_seconds(),
+        ],
+    )
+    return worker_id
+
+
+def beat(worker_id: UUID) -> tuple[bool, list[UUID]]:
+    """Returns whether this worker is still registered, and which others have fallen silent."""
+    # One statement and no transaction: a process frozen in here holds no lock.
+    ((registered, silent),) = db.query(_BEAT, {"id": worker_id})
+    return registered, silent
+
+
+def reap(worker_id: UUID, *, known_dead: bool = False) -> int | None:
+    """Take a silent worker's executions. Returns how many, or None if it spoke up after all."""
+    condition = f"id = %s::uuid AND ({'true' if known_dead else _SILENT})"
+    if not db.query(f"SELECT FROM durable_tasks_worker WHERE {condition}", [worker_id]):
+        return None
+    try:
+        # A frozen process keeps its locks, whatever the server's timeouts.
+        backends.end(None, worker_id)
+    except DatabaseError as error:
+        logger.warning("Could not end the connections of worker %s: %s", worker_id, error)
+    with db.transaction(impatient=True):
+        if not db.query(
+            f"DELETE FROM durable_tasks_worker WHERE {condition} RETURNING 1", [worker_id]
+        ):
+            return None
+        return _take_away(db.query(_CLAIMS, {"id": worker_id}), crashed=True)
+
+
+def deregister(worker_id: UUID) -> int:
+    """Leave in good order, handing back whatever is still claimed."""
+
+    def leave() -> int:
+        db.query("DELETE FROM durable_tasks_worker WHERE id = %s::uuid", [worker_id])
+        return _take_away(db.query(_CLAIMS, {"id": worker_id}), crashed=False)
+
+    return db.giving_way(leave)
+
+
+def release_strays(worker_id: UUID, held: Collection[tuple[UUID, int]]) -> int:
+    """Hand back claims that no worker knows of, as when the answer to their commit was lost."""
+    with db.transaction():
+        claims = db.query(_CLAIMS_AND_ORPHANS, {"id": worker_id})
+        return _take_away([claim for claim in claims if claim not in held], crashed=False)
+
+
+def _take_away(claims: Collection[tuple[UUID, int]], *, crashed: bool) -> int:
+    tokens = dict(claims)
+    ids = [id_ for id_, row in locks.lock_most(tokens).items() if row.claim == tokens[id_]]
+    endings.take_away(ids, crashed=crashed)
+    return len(ids)

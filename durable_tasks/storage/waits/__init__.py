@@ -1,0 +1,1 @@
+"""Subscriptions, and the waits on them. `registration` gives every wait its outcome."""

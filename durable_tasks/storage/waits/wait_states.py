@@ -1,0 +1,161 @@
+"""Reading where a batch of waits stands. The caller holds the executions' locks."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from durable_tasks.states import Job, Kind
+from durable_tasks.storage import outbox, records, sizes
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address, step_at
+from durable_tasks.storage.verdict import Arrival
+from durable_tasks.storage.writes import Branch, Register
+
+_RESTING = f"durable_tasks_setaside aside WHERE job = '{Job.DISPATCH}' AND retry_at > {NOW}"
+
+# In one snapshot, since an event passes from each of the two to the other.
+_CLOCK = f"""
+{NOW}, {outbox.OLDEST_PENDING}, (
+    SELECT json_object_agg(name, json_build_array(oldest, retry_at))::text FROM (
+        SELECT name, min(emitted_at) AS oldest, min(retry_at) AS retry_at
+        FROM (SELECT item, retry_at FROM {_RESTING}) aside,
+            {db.lookup("durable_tasks_emittedevent", "event", "event.id = aside.item::bigint")}
+        WHERE state || '' = 'pending' GROUP BY name
+    ) resting
+)
+"""
+
+_WAITS = f"""
+SELECT {_CLOCK}, step.detail, {records.RECORD}
+FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+LEFT JOIN {step_at("step")} ON true
+ORDER BY n
+"""
+
+_SIZE = "octet_length(event.result)"
+
+# It reads an event's payload only while that and the ones before it are small.
+_BRANCHES = f"""
+SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.race_step_key,
+    source.closed_at IS NOT NULL, event.ordinal, event.emitted_at, event.event_sequence,
+    event.event_name,
+    CASE WHEN {_SIZE} <= {sizes.LARGE} AND sum({_SIZE}) FILTER (WHERE {_SIZE} <= {sizes.LARGE})
+        OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} THEN event.result END,
+    coalesce({_SIZE}, 0),
+    CASE WHEN event.id IS NULL AND sub.id IS NOT NULL THEN (
+        SELECT size FROM durable_tasks_postponeddelivery WHERE subscription_id = sub.id
+        ORDER BY id LIMIT 1
+    ) END,
+    CASE WHEN sub.target IS NULL THEN sub.event_name ELSE '{outbox.ENDED}' END,
+    CASE WHEN sub.id IS NOT NULL THEN json_build_object(
+        'mark', sub.mark, 'xid', sub.xid, 'snapshot', sub.snapshot, 'created_at', sub.created_at
+    )::text END
+FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", at_address("sub"))} ON true
+LEFT JOIN {step_at("source", "0")} ON true
+LEFT JOIN {step_at("event", "coalesce(sub.taken, 0) + 1")} ON true
+"""
+
+
+class BranchState(NamedTuple):
+    """A branch, with the state of its subscription and the next event that it holds."""
+
+    branch: Branch
+    subscribed: bool = False
+    looking_back: bool = False
+    race_step_key: str | None = None
+    closed: bool = False
+    ordinal: int | None = None
+    at: datetime | None = None
+    sequence: int | None = None
+    event_name: str | None = None
+    # Not read if it is large.
+    payload: str | None = None
+    size: int = 0
+    # The size of its next event, if that is matched and still to be copied.
+    postponed: int | None = None
+    listens_for: str | None = None
+    # As JSON: what tells the events that came before its subscription from those that came after.
+    position: str | None = None
+
+    @property
+    def arrival(self) -> Arrival | None:
+        return Arrival(self.at, self.sequence) if self.at else None
+
+    @property
+    def needs_subscribing(self) -> bool:
+        return self.branch.kind is Kind.WAIT and not self.subscribed and not self.at
+
+
+class WaitState(NamedTuple):
+    wait: Register
+    now: datetime
+    oldest_pending: datetime | None
+    # As JSON, by name: when the oldest event that is set aside was emitted, and its next try.
+    set_aside: str | None
+    record: Record | None
+    # The wait as the last registration described it.
+    detail: dict[str, Any]
+    lanes: list[BranchState]
+
+    @property
+    def overdue(self) -> tuple[datetime, datetime] | None:
+        """The same two times, of the events that one of these branches may be waiting for."""
+        by_name = json.loads(self.set_aside) if self.set_aside else {}
+        found = [
+            by_name[x.listens_for] for x in self.lanes if x.listens_for in by_name and not x.at
+        ]
+        times = [(datetime.fromisoformat(a), datetime.fromisoformat(b)) for a, b in found]
+        return min(times, default=None)
+
+    @property
+    def described(self) -> list[dict[str, Any]]:
+        branches: list[dict[str, Any]] = self.detail.get("branches", [])
+        return branches
+
+
+def read(waits: Sequence[Register]) -> list[WaitState]:
+    # The clock and the outbox come first: whatever had left the outbox by then shows below.
+    heads = db.apply(_WAITS, [w.claim.locate(w.address) | {"n": n} for n, w in enumerate(waits)])
+    return [
+        WaitState(
+            wait,
+            now,
+            oldest_pending,
+            set_aside,
+            Record(*record) if record[0] else None,
+            json.loads(detail) if detail else {},
+            lanes,
+        )
+        for wait, (now, oldest_pending, set_aside, detail, *record), lanes in zip(
+            waits, heads, _read_lanes(waits), strict=True
+        )
+    ]
+
+
+def read_loaded(details: Mapping[Register, dict[str, Any]]) -> list[WaitState]:
+    """The same, for waits whose records were loaded under the locks that are still held."""
+    ((now, oldest_pending, set_aside),) = db.query(f"SELECT {_CLOCK}")
+    return [
+        WaitState(
+            wait, now, oldest_pending, set_aside, wait.claim.history[wait.address], detail, lanes
+        )
+        for (wait, detail), lanes in zip(details.items(), _read_lanes(details), strict=True)
+    ]
+
+
+def _read_lanes(waits: Collection[Register]) -> list[list[BranchState]]:
+    branches = [(wait.claim, branch) for wait in waits for branch in wait.branches]
+    wanted = [
+        claim.locate(branch.source) | {"n": n}
+        for n, (claim, branch) in enumerate(branches)
+        if branch.kind is not Kind.TIMER
+    ]
+    found = {row[0]: row[1:] for row in db.apply(_BRANCHES, wanted)}
+    lanes = (
+        BranchState(branch, *found[n]) if n in found else BranchState(branch, at=branch.fires_at)
+        for n, (_, branch) in enumerate(branches)
+    )
+    return [[next(lanes) for _ in wait.branches] for wait in waits]

@@ -1,0 +1,1 @@
+"""The threads that run bodies, and the writer that commits for them."""

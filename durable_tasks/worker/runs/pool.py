@@ -1,0 +1,199 @@
+"""The task threads, and the claims that wait for one."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from durable_tasks.client import middleware
+from durable_tasks.storage.rows import Claim
+from durable_tasks.storage.runs.claims import SUSPECT_AFTER
+from durable_tasks.storage.sizes import Room
+from durable_tasks.storage.writes import Answer, HandBack, Release, Write
+from durable_tasks.worker import connections
+from durable_tasks.worker.runs import outcome_log
+from durable_tasks.worker.runs.abandoned import AbandonedThreads
+from durable_tasks.worker.runs.thread_host import ThreadHost
+from durable_tasks.worker.runs.writer import Writer
+from durable_tasks.worker.service import Presence
+
+logger = logging.getLogger("durable_tasks")
+
+# While runs are short, claim this many seconds' worth beyond the free threads.
+_AHEAD_SECONDS = 0.05
+_MAX_AHEAD = 500
+# A claim that has waited this long for a thread goes back, for another worker to take.
+STALE_AFTER = 0.5
+_CLOSE_IDLE_CONNECTIONS_AFTER = 60
+
+
+class Pool:
+    def __init__(self, presence: Presence, size: int) -> None:
+        self._history_room = Room()
+        self._abandoned = AbandonedThreads()
+        self.writer = Writer(presence, self._on_answer, self._history_room)
+        self.on_room: Callable[[], None] = lambda: None
+        # Claimed, and not yet given up as far as the database has confirmed.
+        self.held: set[Claim] = set()
+        self._presence = presence
+        self._size = size
+        self._queue: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
+        self._running: dict[ThreadHost, Claim] = {}
+        self._last_pickup = 0.0
+        self._mean_run = 1.0
+        self._threads: list[threading.Thread] = []
+        # One for each thread that has been lost and not yet replaced.
+        self._vacancies: deque[None] = deque()
+
+    def start(self) -> None:
+        # Now, so that one which reports on the worker does so before its first run.
+        middleware.installed()
+        for _ in range(self._size):
+            self._add_thread()
+
+    def stop(self) -> None:
+        for _ in range(self._size):
+            self._queue.put(None)
+
+    def join(self, timeout: float) -> bool:
+        """Wait for the threads to end. False if one is still in a step."""
+        deadline = time.monotonic() + timeout
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in self._threads)
+
+    @property
+    def idle(self) -> bool:
+        return not self.held and not self._running
+
+    @property
+    def holds_suspect(self) -> bool:
+        return len(self.held) == 1 and any(c.crashes >= SUSPECT_AFTER for c in self.held.copy())
+
+    @property
+    def waiting(self) -> int:
+        return self._queue.qsize()
+
+    def busy_connections(self) -> list[BaseDatabaseWrapper]:
+        return [host.engine_connection for host in self._running.copy()]
+
+    def room(self) -> int:
+        """How many claims to take now. None until half of those taken ahead have started."""
+        ahead = min(int(self._size * _AHEAD_SECONDS / self._mean_run), _MAX_AHEAD)
+        # The second bound holds claims back while the writer is behind.
+        if self.waiting > ahead // 2 or len(self.held) > self._size + 2 * _MAX_AHEAD:
+            return 0
+        threads = self._size - len(self._vacancies)
+        return max(threads + ahead - len(self._running) - self.waiting, 0) if threads else 0
+
+    def submit(self, claims: Sequence[Claim]) -> None:
+        if not self.waiting:
+            self._last_pickup = time.monotonic()
+        self.held.update(claims)
+        for claim in claims:
+            self._queue.put(claim)
+
+    def hand_back_waiting(self) -> None:
+        """Give up the claims that no thread has started."""
+        self._mean_run = 1.0
+        try:
+            while claim := self._queue.get_nowait():
+                self.writer.post(HandBack(claim, started=False))
+            self._queue.put(None)
+        except queue.Empty:
+            pass
+
+    def is_stalled(self) -> bool:
+        """Whether claims are waiting and no thread has come for one in a while."""
+        return self.waiting > 0 and time.monotonic() - self._last_pickup > STALE_AFTER
+
+    def problems(self) -> list[str]:
+        missing = len(self._vacancies)
+        found = [f"{missing} task threads could not be started"] if missing else []
+        return [*found, problem] if (problem := self._abandoned.problem()) else found
+
+    def fill_vacancies(self) -> None:
+        """The system may have no thread to give, as when memory is short."""
+        while self._vacancies:
+            try:
+                self._add_thread()
+            except RuntimeError:
+                return
+            self._vacancies.pop()
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name="durable-task", daemon=True)
+        thread.start()
+        self._threads = [*(t for t in self._threads if t.is_alive()), thread]
+
+    def _work(self) -> None:
+        try:
+            host = ThreadHost(self._presence, self.writer, self._abandoned, self._replace)
+            self._serve(host)
+        except BaseException:
+            logger.exception("A task thread broke down, and is replaced.")
+            self._vacancies.append(None)
+
+    def _serve(self, host: ThreadHost) -> None:
+        while not host.abandoned:
+            try:
+                claim = self._queue.get(timeout=_CLOSE_IDLE_CONNECTIONS_AFTER)
+            except queue.Empty:
+                self._close_connections(host)
+                continue
+            if claim is None:
+                break
+            self._run(claim, host)
+            # Or an idle thread would keep its history in memory.
+            del claim
+        self._abandoned.remove(host)
+        self._close_connections(host)
+
+    def _run(self, claim: Claim, host: ThreadHost) -> None:
+        began = time.monotonic()
+        # One that found a free thread at once is not stale, however long its history took to load.
+        stale = began - claim.confirmed_at > STALE_AFTER and self.waiting > self._size
+        self._last_pickup = began
+        if stale or self._presence.stopping.is_set():
+            self.writer.post(HandBack(claim, started=False))
+            return
+        self._running[host] = claim
+        host.released = False
+        try:
+            host.run(claim)
+        except BaseException:
+            logger.exception("%s %s: the run broke off.", claim.task_name, claim.execution_id)
+            if not host.released:
+                host.release(HandBack(claim, crashed=True))
+        if not host.released:
+            self.held.discard(claim)
+        self._running.pop(host, None)
+        self._history_room.free(claim)
+        # Quick to believe that runs are short: if they are not, the claims only go back.
+        took = max(time.monotonic() - began, 1e-6)
+        self._mean_run += (took - self._mean_run) / (2 if took < self._mean_run else 8)
+        self.on_room()
+
+    def _replace(self, host: ThreadHost) -> None:
+        if claim := self._running.pop(host, None):
+            self._history_room.free(claim)
+        try:
+            self._add_thread()
+        except RuntimeError:
+            self._vacancies.append(None)
+        self.on_room()
+
+    def _on_answer(self, write: Write, answer: Answer) -> None:
+        if isinstance(write, Release):
+            self.held.discard(write.claim)
+            self.on_room()
+        outcome_log.log(write, answer)
+
+    @staticmethod
+    def _close_connections(host: ThreadHost) -> None:
+        for wrapper in host.connections:
+            connections.discard(wrapper)

@@ -1,0 +1,196 @@
+"""Commits whatever the task threads have handed in since the last commit.
+
+Large writes go to a second writer, and one whose execution is locked waits without holding up
+the others.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from durable_tasks.states import Status
+from durable_tasks.storage import sizes
+from durable_tasks.storage.locks import Patience
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.runs import commit
+from durable_tasks.storage.sizes import Room
+from durable_tasks.storage.writes import Answer, Finish, Load, Signal, Write
+from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.worker.service import Presence, Service
+
+logger = logging.getLogger("durable_tasks")
+
+MAX_BATCH = 1_000
+# Seconds between two tries of the writes that met a lock.
+_TRY_LOCKS_EVERY = 0.2
+# For this many seconds after a large write, its task counts as one with large values.
+_LARGE_FOR = 1.0
+
+
+@dataclass(slots=True)
+class _Pending:
+    write: Write
+    size: int
+    answered: "threading.Lock | None" = None
+    answer: Answer = Signal.FENCED
+    # The lock of the thread that this one's is to wake.
+    wakes: "threading.Lock | None" = None
+
+
+def _wake(batch: list[_Pending]) -> None:
+    """Each thread wakes the next. All at once, they would spend their time fighting for the GIL."""
+    first = None
+    for pending in reversed(batch):
+        if pending.answered:
+            pending.wakes, first = first, pending.answered
+    if first:
+        first.release()
+
+
+class Writer(Service):
+    """The writer of small values, which makes the one of large values and passes those on."""
+
+    def __init__(
+        self,
+        presence: Presence,
+        on_answer: Callable[[Write, Answer], None],
+        room: Room,
+        *,
+        for_large: bool = False,
+    ) -> None:
+        super().__init__("writer of large values" if for_large else "writer", presence)
+        self.is_occasional = for_large
+        self.large: Writer = (
+            self if for_large else Writer(presence, on_answer, room, for_large=True)
+        )
+        self._room = room if for_large else None
+        self._on_answer = on_answer
+        self._inbox: deque[_Pending] = deque()
+        # Kept across a failed tick: after an outage the same batch is committed again.
+        self._batches: deque[tuple[list[_Pending], Patience]] = deque()
+        self._locked: list[_Pending] = []
+        self._try_locked_at = 0.0
+        self._large_at: dict[str, float] = {}
+
+    def write(self, write: Write) -> Answer:
+        answered = threading.Lock()
+        answered.acquire()
+        pending = _Pending(write, write.size, answered)
+        if pending.size > sizes.LARGE or type(write) is Load:
+            self._pass_on(pending)
+        else:
+            self._take(pending)
+        answered.acquire()
+        if pending.wakes:
+            pending.wakes.release()
+        return pending.answer
+
+    def post(self, write: Write) -> None:
+        """Without waiting, unless it is large: a heap of those would fill the memory."""
+        if (size := write.size) > sizes.LARGE:
+            self.write(write)
+        else:
+            self._take(_Pending(write, size))
+
+    def tasks_with_large_values(self) -> set[str]:
+        recent = time.monotonic() - _LARGE_FOR
+        return {name for name, at in self._large_at.copy().items() if at > recent}
+
+    @property
+    def idle(self) -> bool:
+        is_idle = not self._inbox and not self._batches and not self._locked
+        return is_idle and (self.large is self or self.large.idle)
+
+    def tick(self) -> float | None:
+        if not self._batches and not self._gather():
+            return max(self._try_locked_at - time.monotonic(), 0.001) if self._locked else None
+        batch, patience = self._batches[0]
+        self.catch_up_with_a_move()
+        try:
+            answers = commit.commit_batch(
+                [pending.write for pending in batch], self._room, patience
+            )
+        except Exception as error:
+            if db.is_outage(error):
+                raise
+            self._isolate(batch, patience, error)
+        else:
+            self._hand_out(batch, answers)
+        self._batches.popleft()
+        return 0
+
+    def _take(self, pending: _Pending) -> None:
+        self._inbox.append(pending)
+        self.poke()
+
+    def _pass_on(self, pending: _Pending) -> None:
+        self._large_at[pending.write.claim.task_name] = time.monotonic()
+        self.large._take(pending)
+
+    def _gather(self) -> bool:
+        if self._locked and time.monotonic() >= self._try_locked_at:
+            batches = sizes.batches(self._locked, lambda pending: pending.size + sizes.ROW)
+            self._batches.extend((batch, Patience.SKIP) for batch in batches)
+            self._locked = []
+        if self._inbox:
+            batch: list[_Pending] = []
+            self._batches.append((batch, Patience.WAIT))
+            size = 0
+            while self._inbox and len(batch) < MAX_BATCH and size < sizes.BATCH:
+                batch.append(self._inbox.popleft())
+                size += batch[-1].size
+        return bool(self._batches)
+
+    def _hand_out(self, batch: list[_Pending], answers: list[Answer]) -> None:
+        answered = []
+        for pending, answer in zip(batch, answers, strict=True):
+            if answer is Signal.LOCKED:
+                self._hold(pending)
+            elif answer is Signal.LARGE:
+                self._pass_on(pending)
+            else:
+                self._answer(pending, answer)
+                answered.append(pending)
+        _wake(answered)
+
+    def _hold(self, pending: _Pending) -> None:
+        if not self._locked:
+            self._try_locked_at = time.monotonic() + _TRY_LOCKS_EVERY
+        self._locked.append(pending)
+
+    def _answer(self, pending: _Pending, answer: Answer) -> None:
+        pending.answer = answer
+        try:
+            self._on_answer(pending.write, answer)
+        except Exception:
+            logger.exception("Could not report the outcome of a write.")
+
+    def _isolate(self, batch: list[_Pending], patience: Patience, error: Exception) -> None:
+        """Halve the batch until the bad write stands alone, then fail only its execution."""
+        met_a_lock = db.is_lock_timeout(error)
+        if met_a_lock and patience is Patience.WAIT:
+            self._batches.append((batch, Patience.SKIP))
+            return
+        if half := len(batch) // 2:
+            self._batches.extend([(batch[:half], patience), (batch[half:], patience)])
+            return
+        (pending,) = batch
+        if met_a_lock:
+            self._hold(pending)
+            return
+        claim = pending.write.claim
+        logger.error(
+            "%s %s: a write was refused.", claim.task_name, claim.execution_id, exc_info=error
+        )
+        failure = Finish(claim, Status.FAILED, error=ErrorInfo.of(error).dumps())
+        try:
+            self._on_answer(failure, commit.commit([failure])[0])
+        except Exception as second:
+            if db.is_transient(second):
+                raise
+            self._on_answer(failure, Signal.FENCED)
+        # Its answer stays FENCED, which ends the run.
+        _wake(batch)
