@@ -31,8 +31,10 @@ nav:
       - deploys.md
       - admin.md
       - command-line.md
+      - set-aside.md
       - observability.md
       - retention.md
+      - moving.md
   - Reference:
       - reference.md
       - values.md
