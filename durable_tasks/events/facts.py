@@ -1,5 +1,6 @@
 """A stored value as a filter sees it: without classes, and with equal values made alike."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -40,6 +41,18 @@ class Facts:
         except Exception:
             return _DAMAGED
         return node
+
+    def names_at(self, path: Path) -> Iterable[str] | None:
+        """The names that lead on from a path, or None if that cannot be told."""
+        try:
+            tag, body = tag_of(self.at(path))
+            if tag in ("$model", "$dataclass"):
+                return list(body[1])
+            if tag in ("$dict", "$ordereddict"):
+                return [name for key, _ in body if type(name := without_enum(key)) is str]
+        except Exception:
+            return None
+        return body if not tag and type(body) is dict else ()
 
     def token_at(self, path: Path) -> str:
         if path not in self._tokens:

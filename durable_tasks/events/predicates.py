@@ -4,6 +4,7 @@ Nothing here raises on stored data: one bad row must not stop every event behind
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,6 +15,7 @@ from durable_tasks.values.previews import render, short_name
 
 __all__ = [
     "Facts",
+    "ShapeIndex",
     "compile_conditions",
     "describe",
     "hash_tokens",
@@ -42,6 +44,27 @@ def read_payload(payload: str) -> Facts:
 def index_key(name: str, shape: str, facts: Facts) -> int:
     """The key of every filter of this name and shape that could match the event."""
     return hash_tokens(name, shape, map(facts.token_at, _paths(shape)))
+
+
+class ShapeIndex:
+    """Finds the shapes that cover a field which an event has, at a cost that follows the event."""
+
+    def __init__(self, shapes: Iterable[str]) -> None:
+        self._covering: dict[Path, list[str]] = defaultdict(list)
+        self._next: dict[Path, set[str]] = defaultdict(set)
+        for shape in shapes:
+            for path in _paths(shape):
+                self._covering[path].append(shape)
+                for length, name in enumerate(path):
+                    self._next[path[:length]].add(name)
+
+    def touched_by(self, facts: Facts, path: Path = ()) -> set[str]:
+        shapes = set(self._covering.get(path, ()))
+        if wanted := self._next.get(path):
+            present = facts.names_at(path)
+            for name in wanted if present is None else wanted.intersection(present):
+                shapes |= self.touched_by(facts, (*path, name))
+        return shapes
 
 
 def hash_tokens(name: str, shape: str, tokens: Iterable[str]) -> int:

@@ -145,7 +145,7 @@ def listeners(name: str, payload: str) -> Parties:
     """The open subscriptions whose filters such an event passes."""
     facts = predicates.read_payload(payload)
     with by_index():
-        shapes = matching.shapes_in_use([name]).get(name, [])
+        shapes = matching.shapes_in_use([name])[name].all
         keys = [(name, shape, predicates.index_key(name, shape, facts)) for shape in shapes]
         candidates = matching.candidates(keys, MAX_RECEIVERS)
         ids = [found.id for found in candidates if found.matches(facts)]

@@ -9,7 +9,7 @@ from durable_tasks.storage import locks, outbox, set_aside, sizes
 from durable_tasks.storage.control import requests
 from durable_tasks.storage.dispatch import deliveries, ends, matching, triggers
 from durable_tasks.storage.dispatch.deliveries import Delivery
-from durable_tasks.storage.dispatch.matching import Key, Matcher, Outgoing
+from durable_tasks.storage.dispatch.matching import Key, Matcher, Outgoing, Shapes
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
@@ -96,14 +96,13 @@ def _serve(events: list[Outgoing], manner: _Manner) -> int:
     duplicates = _duplicates(events)
     heard = [e for e in events if e.name != outbox.ENDED and e.id not in duplicates]
     shapes = matching.shapes_in_use({event.name for event in heard})
-    if (most := max(map(len, shapes.values()), default=0)) * len(events) > MAX_KEYS:
-        events = events[: max(MAX_KEYS // most, 1)]
-    taken = {event.id for event in events}
-    keys = _keys([event for event in heard if event.id in taken], shapes)
+    keys = _keys(heard, shapes)
+    if len(keys) < len(heard):
+        events = events[: events.index(heard[len(keys)])]
     while True:
         wanted = {key for event in events for key in keys.get(event.id, ())}
-        listeners = matching.candidates(wanted, MAX_LISTENERS + 1)
-        if len(listeners) <= MAX_LISTENERS:
+        candidates = matching.candidates(wanted, MAX_LISTENERS + 1)
+        if len(candidates) <= MAX_LISTENERS:
             break
         if len(events) == 1:
             return _serve_in_pages(events[0], manner)
@@ -112,7 +111,7 @@ def _serve(events: list[Outgoing], manner: _Manner) -> int:
         return _serve(events, manner)
 
     matched: list[Delivery] = []
-    matcher = Matcher(listeners)
+    matcher = Matcher(candidates)
     for count, event in enumerate(events, 1):
         matched += [found.delivery(event) for found in matcher.serve(event, keys.get(event.id, ()))]
         if matcher.is_spent:
@@ -142,12 +141,12 @@ def _serve_in_pages(event: Outgoing, manner: _Manner) -> int:
     """Serve a page of an event's many subscribers. It stays pending, so nothing overtakes it."""
     shapes = matching.shapes_in_use([event.name])
     keys = _keys([event], shapes)[event.id]
-    listeners = matching.page(keys, event.served_until, MAX_LISTENERS)
+    candidates = matching.page(keys, event.served_until, MAX_LISTENERS)
     if _gained_a_shape(shapes):
         return _serve_in_pages(event, manner)
-    matched = [found.delivery(event) for found in Matcher(listeners).serve(event, keys)]
+    matched = [found.delivery(event) for found in Matcher(candidates).serve(event, keys)]
     deliveries.deliver(matched, patience=manner.patience)
-    served_until = listeners[-1].execution_id if len(listeners) >= MAX_LISTENERS else None
+    served_until = candidates[-1].execution_id if len(candidates) >= MAX_LISTENERS else None
     if not served_until:
         triggers.fire([event], manner.limited)
     state = "pending" if served_until else "dispatched"
@@ -165,13 +164,19 @@ def _serve_in_pages(event: Outgoing, manner: _Manner) -> int:
     return 1
 
 
-def _gained_a_shape(shapes: dict[str, list[str]]) -> bool:
+def _gained_a_shape(shapes: dict[str, Shapes]) -> bool:
     """A mailbox reopened with another filter may have moved out from under the keys."""
-    return any(set(now) - set(shapes[name]) for name, now in matching.shapes_in_use(shapes).items())
+    return not all(shapes[name].covers(now) for name, now in matching.shapes_in_use(shapes).items())
 
 
-def _keys(events: Sequence[Outgoing], shapes: dict[str, list[str]]) -> dict[int, list[Key]]:
-    return {event.id: matching.keys_of(event, shapes.get(event.name, ())) for event in events}
+def _keys(events: Sequence[Outgoing], shapes: dict[str, Shapes]) -> dict[int, list[Key]]:
+    """Of as many of these events as one transaction has room for."""
+    keys, count = {}, 0
+    for event in events:
+        keys[event.id] = shapes[event.name].keys_of(event)
+        if (count := count + len(keys[event.id])) >= MAX_KEYS:
+            break
+    return keys
 
 
 def _duplicates(events: Sequence[Outgoing]) -> set[int]:

@@ -18,6 +18,10 @@ from durable_tasks.storage.postgres import db
 MAX_CHECKS = 200_000
 MAX_MATCHES = 5_000
 TIME_SLICE = 0.2
+# Up to this many, trying each shape for each event costs less than finding out which to try.
+FEW_SHAPES = 16
+
+_NO_FIELDS = predicates.Facts({})
 
 
 @dataclass
@@ -120,6 +124,7 @@ WHERE {_LIVE} AND (sub.event_name, sub.shape, sub.index_key)
     = (given.event_name, given.shape, given.index_key)
 """
 _CANDIDATES = f"SELECT found.* FROM {_KEYS}, LATERAL ({_UNDER_KEY} OFFSET 0) found LIMIT %s::int"
+_IN_USE = f"SELECT given.shape FROM {_KEYS}, LATERAL ({_UNDER_KEY} LIMIT 1) found"
 _PAGE = f"""
 SELECT found.* FROM {_KEYS}, LATERAL (
     {_UNDER_KEY} AND execution_id > %s::uuid
@@ -163,15 +168,37 @@ class Matcher:
         return served
 
 
+class Shapes:
+    """The shapes of filter that are in use for one event name."""
+
+    def __init__(self, name: str, shapes: Collection[str]) -> None:
+        self.all = set(shapes)
+        # Those that are tried for every event.
+        self.always = self.all
+        self._index = None
+        if len(shapes) > FEW_SHAPES:
+            # One whose fields an event lacks can match only if a filter asks for None in all.
+            absent = [(name, s, predicates.index_key(name, s, _NO_FIELDS)) for s in shapes]
+            self.always = {shape for (shape,) in db.query(_IN_USE, [_pack(absent)])}
+            self._index = predicates.ShapeIndex(shapes)
+
+    def covers(self, other: "Shapes") -> bool:
+        return self.always >= other.always and self.all >= other.all
+
+    def keys_of(self, event: Outgoing) -> list[Key]:
+        touched = self._index.touched_by(event.facts) if self._index else ()
+        return keys_of(event, self.always.union(touched))
+
+
 def keys_of(event: Outgoing, shapes: Collection[str]) -> list[Key]:
     return [(event.name, s, predicates.index_key(event.name, s, event.facts)) for s in shapes]
 
 
-def shapes_in_use(names: Collection[str]) -> dict[str, list[str]]:
-    shapes = defaultdict(list)
+def shapes_in_use(names: Collection[str]) -> dict[str, Shapes]:
+    shapes: dict[str, list[str]] = {name: [] for name in names}
     for name, shape in db.apply(_SHAPES, [{"name": name} for name in names]):
         shapes[name].append(shape)
-    return shapes
+    return {name: Shapes(name, found) for name, found in shapes.items()}
 
 
 def candidates(keys: Collection[Key], limit: int) -> list[Candidate]:

@@ -73,7 +73,7 @@ class Writer(Service):
         self._batches: deque[tuple[list[_Pending], Patience]] = deque()
         self._locked: list[_Pending] = []
         self._try_locked_at = 0.0
-        self._large_at: dict[str, float] = {}
+        self._answered_at: dict[str, float] = {}
 
     def write(self, write: Write) -> Answer:
         answered = threading.Lock()
@@ -96,8 +96,9 @@ class Writer(Service):
             self._take(_Pending(write, size))
 
     def tasks_with_large_values(self) -> set[str]:
-        recent = time.monotonic() - _LARGE_FOR
-        return {name for name, at in self._large_at.copy().items() if at > recent}
+        large, recent = self.large, time.monotonic() - _LARGE_FOR
+        names = {name for name, at in large._answered_at.copy().items() if at > recent}
+        return names | {pending.write.claim.task_name for pending in large._inbox.copy()}
 
     @property
     def idle(self) -> bool:
@@ -127,7 +128,9 @@ class Writer(Service):
         self.poke()
 
     def _pass_on(self, pending: _Pending) -> None:
-        self._large_at[pending.write.claim.task_name] = time.monotonic()
+        if pending.size <= sizes.LARGE:
+            # It reads much, and how much is not known. A few at a time free their threads soon.
+            pending.size = sizes.BATCH // 2
         self.large._take(pending)
 
     def _gather(self) -> bool:
@@ -163,6 +166,8 @@ class Writer(Service):
 
     def _answer(self, pending: _Pending, answer: Answer) -> None:
         pending.answer = answer
+        if self.large is self:
+            self._answered_at[pending.write.claim.task_name] = time.monotonic()
         try:
             self._on_answer(pending.write, answer)
         except Exception:
