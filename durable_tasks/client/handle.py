@@ -21,6 +21,7 @@ from durable_tasks.states import ENDED, Status
 from durable_tasks.storage import outbox
 from durable_tasks.storage.control import cancels, requests, retries
 from durable_tasks.storage.executions import progress, reads
+from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
 from durable_tasks.values.codec import decode
 from durable_tasks.values.durations import Duration, to_timedelta
@@ -80,7 +81,7 @@ class ExecutionHandle(Generic[R_co]):
         if summary.status in (Status.SUCCEEDED, Status.CANCELLED):
             return False
         if not _would_stall_others(summary):
-            return cancels.cancel(cancels.Cancel(self.id, reason, force))
+            return cancels.cancel(Cancel(self.id, reason, force))
         requests.submit(outbox.cancel_request(self.id, reason, force))
         return True
 

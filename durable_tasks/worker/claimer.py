@@ -6,7 +6,7 @@ from collections.abc import Callable
 from durable_tasks import conf
 from durable_tasks.storage.executions import limits
 from durable_tasks.storage.runs import claims, grouping
-from durable_tasks.storage.upkeep import workers
+from durable_tasks.storage.upkeep import timers, workers
 from durable_tasks.worker.runs.pool import STALE_AFTER, Pool
 from durable_tasks.worker.runs.silence import SilenceWatch
 from durable_tasks.worker.service import Presence, Service
@@ -100,7 +100,7 @@ class Claimer(Service):
             self.poke()
 
     def _work_left(self) -> bool:
-        return not self.presence.declared or claims.work_left(self.presence.id, self._scope)
+        return not self.presence.declared or timers.work_left(self.presence.id, self._scope)
 
     def _plan_for_suspects(self, suspect_ready: bool, *, was_emptying: bool) -> None:
         """A suspect needs an empty process. Long steps must not stop all other work for that."""

@@ -1,46 +1,15 @@
 """Cancelling executions, and passing that on to their children."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.states import Status
 from durable_tasks.storage import locks, outbox
-from durable_tasks.storage.executions import end_signals
+from durable_tasks.storage.executions import end_signals, status
+from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.waits import subscriptions
-
-
-class Cancel(NamedTuple):
-    id: UUID
-    reason: str
-    force: bool
-
-
-_GIVEN = db.given("id uuid, reason text, force bool")
-
-# Clearing the claim fences a run that is under way.
-_END_AT_ONCE = f"""
-UPDATE durable_tasks_execution execution
-SET status = 'cancelled', cancellation = 'delivered', finished_at = {NOW}, worker_id = NULL,
-    claim = NULL, wake_at = NULL, waiting_on = NULL, held = false, parked_behind = NULL,
-    rate_group = CASE WHEN started_at IS NOT NULL THEN rate_group END,
-    cancel_reason = coalesce(nullif(reason, ''), cancel_reason)
-FROM {_GIVEN}
-WHERE {db.by_key("execution.id", "given.id")} AND status NOT IN ('succeeded', 'cancelled')
-    AND (force OR started_at IS NULL OR status = 'failed')
-RETURNING execution.id, watched, force
-"""
-
-_ASK = f"""
-UPDATE durable_tasks_execution execution
-SET cancellation = 'requested', cancel_reason = reason, wake_at = NULL, waiting_on = NULL,
-    status = CASE WHEN status = 'running' THEN status ELSE 'pending' END,
-    ready_at = coalesce(ready_at, {NOW}), held = false
-FROM {_GIVEN}
-WHERE {db.by_key("execution.id", "given.id")} AND status IN {db.LIVE} AND cancellation IS NULL
-"""
 
 _CLOSE_OPEN_RECORDS = f"""
 UPDATE durable_tasks_step SET status = 'cancelled', finished_at = {NOW}
@@ -75,17 +44,15 @@ def apply(requests: Sequence[Cancel]) -> None:
     strongest: dict[UUID, Cancel] = {}
     for request in sorted(requests, key=lambda request: not request.force):
         strongest.setdefault(request.id, request)
-    rows = [request._asdict() for request in strongest.values()]
-    ended = db.apply(_END_AT_ONCE, rows)
-    if ids := [id_ for id_, _, _ in ended]:
-        subscriptions.unsubscribe_all(ids)
-        end_signals.after_commit(ids)
-        db.query(_CLOSE_OPEN_RECORDS, [db.array(ids)])
-        outbox.announce_ends(id_ for id_, watched, _ in ended if watched)
-        _cascade([id_ for id_, _, force in ended if force], force=True)
-        _cascade([id_ for id_, _, force in ended if not force], force=False)
-    if len(ended) < len(rows):
-        db.apply(_ASK, rows)
+    if ended := status.cancel_at_once(list(strongest.values())):
+        subscriptions.unsubscribe_all(ended)
+        end_signals.after_commit(ended)
+        db.query(_CLOSE_OPEN_RECORDS, [db.array(ended)])
+        outbox.announce_ends(id_ for id_, watched in ended.items() if watched)
+        for force in (True, False):
+            _cascade([id_ for id_ in ended if strongest[id_].force == force], force=force)
+    if len(ended) < len(strongest):
+        status.ask_to_cancel(list(strongest.values()))
         notify.after_commit(notify.Topic.READY)
 
 

@@ -10,6 +10,7 @@ from django.db import Error
 from durable_tasks.exceptions import RetryRefused
 from durable_tasks.storage import locks, outbox
 from durable_tasks.storage.control import cancels, retries
+from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.rows import NewEvent
 
@@ -38,7 +39,7 @@ def carry_out(requests: Sequence[NewEvent]) -> None:
     """All of one name. The caller holds the dispatch lock, and their executions' locks."""
     asked = [(r.subject, json.loads(r.payload)) for r in requests if r.subject]
     if requests[0].name == outbox.CANCEL:
-        cancels.apply([cancels.Cancel(subject, **options) for subject, options in asked])
+        cancels.apply([Cancel(subject, **options) for subject, options in asked])
     else:
         for subject, options in asked:
             _retry(subject, force=options["force"])

@@ -9,8 +9,8 @@ from durable_tasks.exceptions import RetryRefused
 from durable_tasks.states import Kind, Outcome, Status
 from durable_tasks.storage import locks
 from durable_tasks.storage.dispatch import ends
+from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address, step_at
 from durable_tasks.storage.waits import mailboxes, subscriptions
 from durable_tasks.storage.waits.changes import stored_arrivals
@@ -58,15 +58,6 @@ _REOPEN = """
 UPDATE durable_tasks_step
 SET status = 'open', result = NULL, error = NULL, attempts = 0, finished_at = NULL, deadline = NULL
 WHERE id = %s::bigint
-"""
-
-# The child of a limited map goes back behind that limit if its parent brings it back.
-_REQUEUE = f"""
-UPDATE durable_tasks_execution
-SET status = 'pending', attempt = 1, crashes = 0, error = NULL, failed_step_id = NULL,
-    finished_at = NULL, held = %(hold)s::bool AND map_limit IS NOT NULL,
-    ready_at = CASE WHEN NOT (%(hold)s::bool AND map_limit IS NOT NULL) THEN {NOW} END
-WHERE id = %(id)s::uuid
 """
 
 _REOPEN_HANDLE = f"""
@@ -156,7 +147,7 @@ def apply(execution_id: UUID, *, force: bool, with_parent: bool = False) -> None
         "WHERE execution_id = %s::uuid AND status = 'open' AND attempts > 0",
         [execution_id],
     )
-    db.query(_REQUEUE, {"id": execution_id, "hold": with_parent})
+    status.retry(execution_id, with_parent=with_parent)
     notify.after_commit(notify.Topic.READY)
 
 

@@ -13,6 +13,7 @@ from uuid import UUID
 from durable_tasks import conf
 from durable_tasks.states import Status
 from durable_tasks.storage import locks, sizes
+from durable_tasks.storage.executions import status
 from durable_tasks.storage.locks import Locked, Patience
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
@@ -113,17 +114,6 @@ INSERT INTO durable_tasks_postponeddelivery ({", ".join(Delivery._fields)})
 SELECT * FROM {db.given(_DELIVERY)}
 """
 
-# A wait for many is woken only by the last arrival that it needs.
-_WAKE = f"""
-UPDATE durable_tasks_execution execution
-SET awaited = greatest(awaited - arrivals, 0),
-    status = CASE WHEN awaited <= arrivals THEN 'pending' ELSE status END,
-    ready_at = CASE WHEN awaited <= arrivals THEN {NOW} END,
-    wake_at = CASE WHEN awaited > arrivals THEN wake_at END,
-    waiting_on = CASE WHEN awaited > arrivals THEN waiting_on END
-FROM {db.given("id uuid, arrivals int")} WHERE {db.by_key("execution.id", "given.id")}
-"""
-
 _ENOUGH = 2**30
 
 
@@ -201,7 +191,7 @@ def _wake(
             if execution.status == Status.WAITING and waits_here:
                 arrivals[execution.id] = min(arrivals[execution.id] + worth, _ENOUGH)
     if arrivals:
-        db.apply(_WAKE, [{"id": id_, "arrivals": count} for id_, count in arrivals.items()])
+        status.count_arrivals(arrivals)
         notify.after_commit(notify.Topic.READY)
 
 

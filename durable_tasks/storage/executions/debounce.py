@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from durable_tasks.storage import sizes
-from durable_tasks.storage.executions import starts
+from durable_tasks.storage.executions import starts, status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.rows import Claim, NewExecution
@@ -55,17 +55,6 @@ RETURNING execution.id,
     CASE WHEN octet_length(execution.arguments) <= {sizes.LARGE} THEN execution.arguments END
 """
 
-_POSTPONE = f"""
-UPDATE durable_tasks_execution
-SET status = 'pending', worker_id = NULL, claim = NULL, started_at = NULL, ready_at = NULL,
-    wake_at = greatest(
-        (SELECT due_at FROM durable_tasks_burst WHERE execution_id = id),
-        {NOW} + interval '0.1 seconds'
-    )
-WHERE id = ANY(%s::uuid[])
-RETURNING wake_at - {NOW}
-"""
-
 _IN_USE = """
 SELECT execution_id FROM durable_tasks_burst WHERE execution_id = ANY(%(ids)s::uuid[])
 EXCEPT
@@ -113,7 +102,7 @@ def close(claims: Sequence[Claim]) -> list[Claim]:
         claim = debounced.pop(id_)
         claim.arguments, claim.is_loaded = arguments or "", claim.is_loaded and bool(arguments)
     # Extended since, or being extended by a start that has not committed yet.
-    for (delay,) in db.query(_POSTPONE, [db.array(debounced)]) if debounced else ():
+    for delay in status.postpone(debounced):
         notify.timer_set(delay)
     return [claim for claim in claims if claim.execution_id not in debounced]
 

@@ -13,6 +13,7 @@ from uuid import UUID
 
 from durable_tasks.states import Job
 from durable_tasks.storage import locks, set_aside
+from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.rows import Claim, NewExecution
@@ -76,16 +77,7 @@ FROM {_GROUPS}
 """
 
 # An admitted first start is stamped anew, so that a rate never counts it as earlier than it was.
-_DECIDE = f"""
-UPDATE durable_tasks_execution execution
-SET limit_group = given.limit_group, rate_group = given.rate_group, parked_behind = behind,
-    status = CASE WHEN behind IS NULL THEN status ELSE 'pending' END,
-    worker_id = CASE WHEN behind IS NULL THEN worker_id END,
-    claim = CASE WHEN behind IS NULL THEN claim END,
-    started_at = CASE WHEN NOT is_first THEN started_at WHEN behind IS NULL THEN {NOW} END
-FROM {db.given("id uuid, limit_group text, rate_group text, behind text, is_first bool")}
-WHERE {db.by_key("execution.id", "given.id")}
-"""
+_STAMP = f"UPDATE durable_tasks_execution SET started_at = {NOW} WHERE id = ANY(%s::uuid[])"
 
 _LINE_UP = f"""
 UPDATE durable_tasks_execution execution
@@ -220,7 +212,7 @@ def is_ungrouped(claim: Claim, by_task: Mapping[str, TaskLimits]) -> bool:
 def admit(claims: Sequence[Claim], by_task: Mapping[str, TaskLimits]) -> list[Claim]:
     """Of fresh claims, in their own transaction: park those with no room, and return the rest."""
     if lacking := {claim for claim in claims if is_ungrouped(claim, by_task)}:
-        db.apply(_DECIDE, [_decision(claim, ungrouped(claim.task_name)) for claim in lacking])
+        status.hand_back([_parked(claim, ungrouped(claim.task_name)) for claim in lacking])
         notify.after_commit(notify.Topic.UNGROUPED)
         claims = [claim for claim in claims if claim not in lacking]
     needs = {c: _needs(c, by_task) for c in claims if c.task_name in by_task}
@@ -238,7 +230,8 @@ def admit(claims: Sequence[Claim], by_task: Mapping[str, TaskLimits]) -> list[Cl
             parked[claim] = full
         else:
             used.update({group.name: used[group.name] + 1 for group in needed})
-    db.apply(_DECIDE, [_decision(c, parked[c].name if c in parked else None) for c in needs])
+    status.hand_back([_parked(claim, group.name) for claim, group in parked.items()])
+    db.query(_STAMP, [db.array(c.execution_id for c in needs if c.is_first and c not in parked)])
     # All at once, or the claims would have to work through a full group's whole backlog.
     db.apply(_PARK_LIMITED, _rows({group for group in parked.values() if not group.per}))
     db.apply(_PARK_RATED, _rows({group for group in parked.values() if group.per}))
@@ -290,14 +283,8 @@ def _needed(allowed: TaskLimits, limit_group: str | None, rate_group: str | None
     return needed
 
 
-def _decision(claim: Claim, behind: str | None) -> dict[str, Any]:
-    return {
-        "id": claim.execution_id,
-        "limit_group": claim.limit_group,
-        "rate_group": claim.rate_group,
-        "behind": behind,
-        "is_first": claim.is_first,
-    }
+def _parked(claim: Claim, behind: str) -> status.Return:
+    return status.Return(claim.execution_id, never_ran=claim.is_first, behind=behind)
 
 
 def _let_in(groups: Collection[_Group]) -> bool:

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from durable_tasks.storage import sizes
-from durable_tasks.storage.executions import debounce, limits
+from durable_tasks.storage.executions import debounce, limits, status
 from durable_tasks.storage.executions.limits import TaskLimits
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.runs import histories
-from durable_tasks.storage.upkeep import timers
 from durable_tasks.storage.waits import registration
 
 # After this many crashes in a row an execution is a suspect, and runs alone in its process.
@@ -53,12 +52,12 @@ CASE WHEN {_IS_SMALL} THEN captured END, limit_group, rate_group, debounced, {_I
 
 READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
 KNOWN = "task_name = ANY(%(tasks)s::text[])"
-_SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
+SERVED = "(cardinality(%(queues)s::text[]) = 0 OR queue = ANY(%(queues)s::text[]))"
 
 _SUSPECTS = f"""
 SELECT id FROM durable_tasks_execution
 WHERE status = 'pending' AND crashes >= {SUSPECT_AFTER} AND ready_at IS NOT NULL AND {KNOWN}
-    AND {_SERVED} AND (parked_behind IS NULL) IS TRUE
+    AND {SERVED} AND (parked_behind IS NULL) IS TRUE
 ORDER BY crashes LIMIT 1
 """
 
@@ -80,52 +79,25 @@ SELECT head.id FROM queues, LATERAL (
 ORDER BY priority DESC, ready_at, id LIMIT %(limit)s
 """
 
-# The lock on the worker's row keeps a reaper from missing what is being claimed right now.
-_REGISTERED = "EXISTS (SELECT FROM durable_tasks_worker WHERE id = %(worker)s::uuid FOR KEY SHARE)"
+_FROM_ALL = f"WITH RECURSIVE queues (name) AS ({_ALL_QUEUES}) {_NEXT}"
+_FROM_NAMED = f"WITH queues (name) AS (SELECT DISTINCT unnest(%(queues)s::text[])) {_NEXT}"
+_ONE_SUSPECT = f"{_SUSPECTS} FOR NO KEY UPDATE SKIP LOCKED"
 
-
-def _statement(queues: str, pick: str) -> str:
-    return f"""
-    WITH RECURSIVE queues (name) AS ({queues}), claimed AS (
-        UPDATE durable_tasks_execution
-        SET status = 'running', worker_id = %(worker)s::uuid, claim = %(token)s::bigint,
-            started_at = coalesce(started_at, {NOW})
-        WHERE id = ANY(ARRAY({pick})) AND {_REGISTERED}
-        RETURNING *
-    )
-    SELECT EXISTS ({_SUSPECTS}), {limits.ANY_PARKED}, {CLAIM_COLUMNS}, started_at = {NOW}, {NOW}
-    FROM (SELECT) always LEFT JOIN claimed ON true
-    ORDER BY priority DESC, ready_at, id
-    """
-
-
-_NAMED_QUEUES = "SELECT DISTINCT unnest(%(queues)s::text[])"
-_CLAIM_FROM_ALL = _statement(_ALL_QUEUES, _NEXT)
-_CLAIM_FROM_NAMED = _statement(_NAMED_QUEUES, _NEXT)
-_CLAIM_SUSPECT = _statement(_NAMED_QUEUES, f"{_SUSPECTS} FOR NO KEY UPDATE SKIP LOCKED")
-
-
-_WORK_LEFT = f"""
-SELECT {timers.ANY_WORK}
-    OR EXISTS (
-        SELECT FROM unnest(%(tasks)s::text[]) known, {limits.first_ungrouped("known", 1)} head
-    )
-    OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
-    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {READY} AND {KNOWN} AND {_SERVED})
+_REPORT = f"""
+SELECT EXISTS ({_SUSPECTS}), {limits.ANY_PARKED}, {CLAIM_COLUMNS}, started_at = {NOW}, {NOW}
+FROM (SELECT) always LEFT JOIN claimed ON true
+ORDER BY priority DESC, ready_at, id
 """
-
-
-def work_left(worker_id: UUID, scope: Scope) -> bool:
-    """Whether anything is due, running here or undispatched. One snapshot, so no gap."""
-    return bool(db.query(_WORK_LEFT, scope.params(worker_id))[0][0])
 
 
 def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -> Claimed:
     """Claim up to `limit` executions, most urgent first, or else one suspect."""
-    sql = _CLAIM_SUSPECT if suspect else _CLAIM_FROM_NAMED if scope.queues else _CLAIM_FROM_ALL
+    chosen = _ONE_SUSPECT if suspect else _FROM_NAMED if scope.queues else _FROM_ALL
     token = secrets.randbits(63)
     with db.transaction():
-        rows = db.query(sql, scope.params(worker_id) | {"token": token, "limit": limit})
+        rows = status.claim(
+            chosen, _REPORT, scope.params(worker_id) | {"token": token, "limit": limit}
+        )
         now = time.monotonic()
         taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
         due = debounce.close(taken)

@@ -12,6 +12,7 @@ from durable_tasks import conf
 from durable_tasks.states import Cancellation
 from durable_tasks.storage import sizes
 from durable_tasks.storage.control import cancels
+from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.records import RECORD
 from durable_tasks.storage.rows import Address, Claim, OpenWait, Record
@@ -96,7 +97,7 @@ def _refuse(claim: Claim, size: int) -> None:
     cancelled = claim.cancellation == Cancellation.REQUESTED
     endings.fail([claim.execution_id], ErrorInfo("UsageError", message), announce=not cancelled)
     if cancelled:
-        cancels.apply([cancels.Cancel(claim.execution_id, "", force=False)])
+        cancels.apply([Cancel(claim.execution_id, "", force=False)])
     outcome = "was cancelled without running its code" if cancelled else "failed"
     logger.error("%s %s %s: %s", claim.task_name, claim.execution_id, outcome, message)
 

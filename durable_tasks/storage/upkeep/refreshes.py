@@ -12,6 +12,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.states import Kind
+from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.waits.changes import is_race
@@ -92,19 +93,7 @@ FROM (
 ORDER BY wake_at DESC, id DESC
 """
 
-_WAKE = f"""
-WITH woken AS (
-    UPDATE durable_tasks_execution
-    SET status = 'pending', ready_at = {NOW}, wake_at = NULL, waiting_on = NULL
-    WHERE id = ANY(ARRAY(
-        SELECT id FROM durable_tasks_execution
-        WHERE id = ANY(%(ids)s::uuid[]) AND status = 'waiting' FOR NO KEY UPDATE SKIP LOCKED
-    ))
-    RETURNING id
-)
-SELECT task_name, id FROM durable_tasks_execution
-WHERE id = ANY(%(ids)s::uuid[]) AND status = 'waiting' AND id NOT IN (SELECT id FROM woken)
-"""
+_WAITING = "FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) AND status = 'waiting'"
 
 _SAVE = f"""
 UPDATE durable_tasks_taskcode code
@@ -195,7 +184,8 @@ def _wake(ids: Sequence[UUID]) -> Mapping[str, list[UUID]]:
     """Returns those that are locked, by task. User code may hold such a lock for long."""
     skipped = defaultdict(list)
     if ids:
-        for task_name, id_ in sorted(db.query(_WAKE, {"ids": db.array(ids)})):
+        status.wake(f"SELECT id {_WAITING} FOR NO KEY UPDATE SKIP LOCKED", [db.array(ids)])
+        for task_name, id_ in sorted(db.query(f"SELECT task_name, id {_WAITING}", [db.array(ids)])):
             skipped[task_name].append(id_)
         notify.after_commit(notify.Topic.READY)
     return skipped

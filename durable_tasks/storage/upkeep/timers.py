@@ -9,9 +9,10 @@ from durable_tasks.states import Job
 from durable_tasks.storage import locks, outbox, set_aside
 from durable_tasks.storage.control import cancels
 from durable_tasks.storage.dispatch import look_backs, postponed
-from durable_tasks.storage.executions import debounce
+from durable_tasks.storage.executions import debounce, limits, status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.runs.claims import KNOWN, READY, SERVED, Scope
 from durable_tasks.storage.upkeep import schedules
 
 BATCH = 2_000
@@ -29,14 +30,6 @@ WHERE wake_at <= {NOW} AND {_SLEEPING} AND {_ONLY}
 ORDER BY wake_at LIMIT {BATCH}
 """
 
-_FIRE = f"""
-UPDATE durable_tasks_execution
-SET status = 'pending', ready_at = CASE WHEN NOT held THEN coalesce(ready_at, wake_at) END,
-    wake_at = NULL, waiting_on = NULL, parked_behind = NULL
-WHERE id = ANY(ARRAY({_DUE} FOR NO KEY UPDATE SKIP LOCKED))
-RETURNING 1
-"""
-
 _OVERDUE = f"""
 SELECT id FROM durable_tasks_execution WHERE expires_at <= {NOW} AND {_LIVING} AND {_ONLY}
 ORDER BY expires_at LIMIT {BATCH}
@@ -52,10 +45,15 @@ _WAKE = db.least("wake_at", "execution", _SLEEPING)
 _EXPIRY = db.least("expires_at", "execution", _LIVING)
 _TICK = db.least("next_tick", "schedule", schedules.ACTIVE)
 
-ANY_WORK = f"""(
-    {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE} OR {postponed.ANY_DUE}
+_WORK_LEFT = f"""
+SELECT {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE} OR {postponed.ANY_DUE}
     OR (least({_WAKE}, {_EXPIRY}, {_TICK}) <= {NOW}) IS TRUE
-)"""
+    OR EXISTS (
+        SELECT FROM unnest(%(tasks)s::text[]) known, {limits.first_ungrouped("known", 1)} head
+    )
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE worker_id = %(worker)s::uuid)
+    OR EXISTS (SELECT FROM durable_tasks_execution WHERE {READY} AND {KNOWN} AND {SERVED})
+"""
 
 _AGENDA = f"""
 SELECT {NOW}, {outbox.OLDEST_PENDING} IS NOT NULL, {look_backs.ANY_DUE}, {postponed.ANY_DUE},
@@ -95,6 +93,11 @@ def agenda(task_names: Sequence[str] = ()) -> Agenda:
     return Agenda(*db.query(_AGENDA, {"tasks": db.text_array(task_names)})[0])
 
 
+def work_left(worker_id: UUID, scope: Scope) -> bool:
+    """Whether anything is due, running here or undispatched. One snapshot, so no gap."""
+    return bool(db.query(_WORK_LEFT, scope.params(worker_id))[0][0])
+
+
 def fire_all(due: Agenda, task_names: Sequence[str]) -> int:
     """Act on every kind of time that has come. Returns on how many rows."""
     expired = expire() if due.is_due(due.next_expiry) else 0
@@ -116,26 +119,24 @@ def _in_batches(job: Job, work: Callable[[str | None], int], due: str) -> int:
 
 def _expire(only: str | None) -> int:
     expired = db.query(_EXPIRE, [only])
-    cancels.apply([cancels.Cancel(id_, "it passed its deadline", False) for (id_,) in expired])
+    cancels.apply([status.Cancel(id_, "it passed its deadline", False) for (id_,) in expired])
     return len(expired)
 
 
 def _fire(only: str | None) -> int:
-    if count := len(db.query(_FIRE, [only])):
+    if count := status.wake(f"{_DUE} FOR NO KEY UPDATE SKIP LOCKED", [only]):
         notify.after_commit(notify.Topic.READY)
     return count
 
 
-_RUN_NOW = f"""
-UPDATE durable_tasks_execution execution
-SET status = 'pending', ready_at = {NOW}, wake_at = NULL
+_IS_PAUSED = """
+SELECT id FROM durable_tasks_execution execution
 WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND parked_behind IS NULL
 AND NOT EXISTS (
     SELECT FROM durable_tasks_step
     WHERE execution_id = %(id)s::uuid AND continuation = execution.continuation
         AND status = 'open' AND kind NOT IN ('sleep', 'step')
 )
-RETURNING 1
 """
 
 _END_PAUSES = f"""
@@ -148,7 +149,7 @@ def run_now(execution_id: UUID) -> bool:
     """End its delay, backoff or sleep. False if it is in none; a wait's timeout is not one."""
     with db.transaction():
         locks.lock_executions([execution_id])
-        if not db.query(_RUN_NOW, {"id": execution_id}):
+        if not status.wake(_IS_PAUSED, {"id": execution_id}):
             return False
         db.query(_END_PAUSES, {"id": execution_id})
         debounce.end_now(execution_id)

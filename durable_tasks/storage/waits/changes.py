@@ -8,19 +8,12 @@ from uuid import UUID
 
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage import records
+from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import clock, db, notify
 from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Record, step_at
 from durable_tasks.storage.waits import mailboxes, subscriptions
 from durable_tasks.storage.waits.wait_states import BranchState, WaitState
 from durable_tasks.storage.writes import Register
-
-_SUSPEND = f"""
-UPDATE durable_tasks_execution execution
-SET status = 'waiting', worker_id = NULL, claim = NULL, ready_at = NULL, crashes = 0,
-    wake_at = given.wake_at, waiting_on = given.waiting_on, awaited = given.awaited
-FROM {db.given("id uuid, wake_at timestamptz, waiting_on text, awaited int")}
-WHERE {db.by_key("execution.id", "given.id")}
-"""
 
 # What `_arrival` writes, for payloads that are too large to be sent there and back.
 _COPY_WINNERS = f"""
@@ -48,7 +41,7 @@ class Changes:
         self._close: list[dict[str, Any]] = []
         self._tag: list[dict[str, Any]] = []
         self._take: list[dict[str, Any]] = []
-        self._suspend: list[dict[str, Any]] = []
+        self._suspend: list[status.Suspension] = []
 
     def record(
         self,
@@ -114,14 +107,8 @@ class Changes:
     def suspend(self, state: WaitState, wake_at: datetime | None, awaited: int) -> None:
         wait = state.wait
         listens = any(branch.kind is not Kind.TIMER for branch in wait.branches)
-        self._suspend.append(
-            {
-                "id": wait.claim.execution_id,
-                "wake_at": wake_at,
-                "waiting_on": wait.address.key if listens else None,
-                "awaited": awaited,
-            }
-        )
+        key = wait.address.key if listens else None
+        self._suspend.append(status.Suspension(wait.claim.execution_id, wake_at, key, awaited))
         if wake_at:
             notify.timer_set(wake_at - state.now)
 
@@ -132,7 +119,7 @@ class Changes:
         subscriptions.subscribe(self._subscribe)
         subscriptions.tag(self._tag)
         mailboxes.take(self._take)
-        db.apply(_SUSPEND, self._suspend)
+        status.suspend(self._suspend)
         written = {
             row["execution_id"]: result.record
             for row, result in zip(self._records, stored, strict=True)

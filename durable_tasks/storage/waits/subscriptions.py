@@ -7,7 +7,7 @@ from uuid import UUID
 
 from durable_tasks.storage.postgres import clock, db, notify
 from durable_tasks.storage.postgres.clock import MOMENT, NOW
-from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS, Interest, at_address
+from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS, Claim, Interest, at_address
 
 Row = dict[str, Any]
 
@@ -33,6 +33,11 @@ ON CONFLICT DO NOTHING
 _DELETE = f"""
 DELETE FROM durable_tasks_subscription sub USING {db.given(ADDRESS_COLUMNS)}
 WHERE {at_address("sub")}
+"""
+
+_DELETE_BUT_MAILBOXES = f"""
+DELETE FROM durable_tasks_subscription sub USING {db.given("id uuid, ending int")}
+WHERE {db.by_key("sub.execution_id", "given.id")} AND NOT (is_mailbox AND continuation = ending)
 """
 
 _MARK_CLOSED = f"""
@@ -73,6 +78,13 @@ def mark_closed(places: Sequence[Row]) -> None:
 def tag(places: Sequence[Row]) -> None:
     """Set each subscription's `race_step_key`, or clear it where the row has none."""
     db.apply(_TAG, places)
+
+
+def keep_only_mailboxes(claims: Sequence[Claim]) -> None:
+    """Those of the continuation that ends here go on listening, for the next one to adopt."""
+    db.apply(
+        _DELETE_BUT_MAILBOXES, [{"id": c.execution_id, "ending": c.continuation} for c in claims]
+    )
 
 
 def unsubscribe_all(execution_ids: Collection[UUID]) -> None:
