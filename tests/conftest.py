@@ -1,6 +1,8 @@
 import pytest
 from django.db import connection
 
+from tests.support.engine.by_hand import set_clock
+from tests.support.engine.sizes import shrink  # noqa: F401
 from tests.support.processes import WorkerProcess
 from tests.support.threads import OtherConnection
 
@@ -27,7 +29,7 @@ def start_worker(request, transactional_db, tmp_path):
         process = WorkerProcess(
             flags,
             tmp_path / f"worker-{len(started)}.log",
-            [*imports, "tests.support.patient"] if patient else imports,
+            [*imports, "tests.support.engine.patient"] if patient else imports,
             {"DURABLE_TASKS": durable_tasks, **(settings or {})},
             database or {},
         )
@@ -42,6 +44,12 @@ def start_worker(request, transactional_db, tmp_path):
         # A killed worker's last statement runs on, and could deadlock with emptying the tables.
         with connection.cursor() as cursor:
             cursor.execute(END_WORKERS_BACKENDS)
+
+
+@pytest.fixture(autouse=True)
+def true_clock():
+    yield
+    set_clock()
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import EmittedEvent, Execution, Step
-from durable_tasks.replay.branches import MAX_BRANCHES
-from durable_tasks.storage.waits import mailboxes
+from tests.support.engine.sizes import size
 
 
 class Tick(Event):
@@ -120,10 +119,11 @@ def test_a_race_takes_thousands_of_branches(durable):
 
 
 def test_a_race_with_too_many_branches_names_the_limit_and_the_way_out(durable):
-    handle = wide.start(MAX_BRANCHES + 1)
+    most = size("branches per wait")
+    handle = wide.start(most + 1)
     durable.drain()
 
-    with pytest.raises(ExecutionFailed, match=rf"the limit is {MAX_BRANCHES}.*__in"):
+    with pytest.raises(ExecutionFailed, match=rf"the limit is {most}.*__in"):
         handle.result()
 
 
@@ -143,10 +143,8 @@ def test_in_takes_ten_thousand_values_and_no_more(durable):
 
 
 @pytest.mark.parametrize("batch", [1, 4, 11])
-def test_a_full_mailbox_warns_and_still_yields_every_event_in_order(
-    durable, monkeypatch, caplog, batch
-):
-    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 3)
+def test_a_full_mailbox_warns_and_still_yields_every_event_in_order(durable, shrink, caplog, batch):
+    shrink("mailbox backlog", 3)
 
     @task
     def reader(ctx):

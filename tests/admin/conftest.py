@@ -2,7 +2,6 @@ import pytest
 from django.contrib.auth.models import Permission
 
 from tests.admin.pages import section, url_of
-from tests.insight.conftest import register_worker  # noqa: F401
 
 
 @pytest.fixture

@@ -29,6 +29,11 @@ def link(response, label):
     return found and html.unescape(found[1])
 
 
+def listed_on(page):
+    """The ids on a page of the list of executions."""
+    return [row[0].id for row in page.context["rows"]]
+
+
 def messages(response):
     return [str(message) for message in response.context["messages"]]
 

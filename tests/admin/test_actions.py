@@ -2,7 +2,6 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from durable_tasks import Cancelled, Event, PermanentError, Retry, StepFailed, task
-from durable_tasks.admin import acting
 from durable_tasks.models import Execution, Step
 from tests.admin.pages import LIST_URL, link, messages, section, url_of, values, yes
 
@@ -211,8 +210,8 @@ def test_bulk_retry_does_what_it_can_and_reports_the_rest(failed, admin_client, 
     assert {entry.object_id for entry in LogEntry.objects.all()} == {str(h.id) for h in chosen[:2]}
 
 
-def test_all_that_match_means_those_that_were_confirmed(admin_client, confirm, monkeypatch):
-    monkeypatch.setattr(acting, "MAX_AT_ONCE", 2)
+def test_all_that_match_means_those_that_were_confirmed(admin_client, confirm, shrink):
+    shrink("actions at once", 2)
     mail = paying.using(queue="mail")
     handles = [*mail.start_many([()] * 3), paying.start()]
 
@@ -249,8 +248,8 @@ def test_later_pages_need_not_be_told_where_the_page_ended(admin_client):
     assert page.context["title"] == "Cancel 51 executions?"
 
 
-def test_repeating_an_action_on_all_that_match_gets_to_the_rest(admin_client, confirm, monkeypatch):
-    monkeypatch.setattr(acting, "MAX_AT_ONCE", 2)
+def test_repeating_an_action_on_all_that_match_gets_to_the_rest(admin_client, confirm, shrink):
+    shrink("actions at once", 2)
     handles = paying.start_many([()] * 3)
 
     for _ in range(2):

@@ -1,7 +1,6 @@
 """A confirmation is good for one use, and every further use is shown the outcome of the first."""
 
 import threading
-from datetime import timedelta
 
 import pytest
 from django.contrib.admin.models import LogEntry
@@ -10,8 +9,8 @@ from django.test import Client
 
 from durable_tasks import Event, PermanentError, models, schedule, task
 from durable_tasks.models import EmittedEvent, Execution, Schedule
-from durable_tasks.storage.postgres import clock
 from tests.admin.pages import EMIT_URL, LIST_URL, SCHEDULES_URL, link, messages, url_of, yes
+from tests.support.engine.by_hand import pass_time
 from tests.support.waiting import until_blocked
 
 
@@ -102,11 +101,6 @@ def new_client(admin_user):
 
 
 @pytest.fixture
-def days_pass(monkeypatch):
-    return lambda days: monkeypatch.setattr(clock, "offset", clock.offset + timedelta(days))
-
-
-@pytest.fixture
 def atomic_requests(monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
 
@@ -163,9 +157,9 @@ def test_asking_again_gives_a_new_confirmation(durable, admin_client, ask):
 
 
 @pytest.mark.parametrize("ask", [emit, cancel, run_schedule])
-def test_expired_confirmation_asks_again(durable, admin_client, days_pass, ask):
+def test_expired_confirmation_asks_again(durable, admin_client, ask):
     click = yes(ask(admin_client, durable))
-    days_pass(1)
+    pass_time("1d")
 
     again = admin_client.post(*click)
 
@@ -185,10 +179,10 @@ def test_confirmation_is_its_owner_s(durable, new_client, django_user_model):
     assert not Execution.objects.exists()
 
 
-def test_used_confirmations_are_forgotten_and_never_listed(durable, admin_client, days_pass):
+def test_used_confirmations_are_forgotten_and_never_listed(durable, admin_client):
     old = yes(emit(admin_client, durable))
     admin_client.post(*old)
-    days_pass(3)
+    pass_time("3d")
 
     admin_client.post(*yes(emit(admin_client, durable)))
     admin_client.post(*old)
@@ -242,12 +236,12 @@ def test_second_click_waits_for_the_outcome_of_a_slow_first(connect, new_client)
     assert second.result()[1] == ["Asked to cancel 3 executions."]
 
 
-def test_first_click_that_was_cut_short_is_not_repeated(durable, admin_client, days_pass):
+def test_first_click_that_was_cut_short_is_not_repeated(durable, admin_client):
     click = yes(run_schedule(admin_client, durable))
     outcome(admin_client, click)
     # As a process that was killed leaves it.
     models.Confirmation.objects.update(report=None)
-    days_pass(0.01)
+    pass_time("15m")
 
     _, (warning,) = outcome(admin_client, click)
 

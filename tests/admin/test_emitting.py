@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, SecretStr
 
 from durable_tasks import Event, task
 from durable_tasks.models import EmittedEvent
-from durable_tasks.storage.postgres import clock
 from tests.admin.pages import EMIT_URL, link, messages, section, url_of
+from tests.support.engine.by_hand import pass_time
 
 
 class Voted(Event, name="admin.voted"):
@@ -121,14 +121,12 @@ def test_edit_after_the_review_that_is_invalid_says_that_nothing_was_sent(form_o
 
 
 @pytest.mark.parametrize("settled", [True, False], ids=["settled", "no worker has seen it"])
-def test_race_decided_after_the_review_holds_the_event_back(
-    durable, form_of, submit, monkeypatch, settled
-):
+def test_race_decided_after_the_review_holds_the_event_back(durable, form_of, submit, settled):
     review = submit(form_of(voting.start(7)), yes="true")
     if settled:
         durable.advance("2h")
     else:
-        monkeypatch.setattr(clock, "offset", clock.offset + timedelta(hours=2))
+        pass_time("2h")
 
     again = submit(review, confirmed=True)
 

@@ -3,10 +3,9 @@ import re
 import pytest
 
 from durable_tasks import Event, emit, emit_many, task
-from durable_tasks.insight import event_log
 from durable_tasks.models import EmittedEvent
-from durable_tasks.storage import outbox
 from tests.admin.pages import EMIT_URL, EVENTS_URL, link, section, url_of_event
+from tests.support.engine.by_hand import announce_end
 
 
 class Rang(Event):
@@ -52,8 +51,8 @@ def test_page_names_everyone_who_received_it(durable, latest):
     assert [f"{h.id} succeeded bell" in latest("receivers") for h in handles] == [True, True, False]
 
 
-def test_large_audience_is_not_counted_to_its_end(durable, latest, monkeypatch):
-    monkeypatch.setattr(event_log, "MAX_RECEIVERS", 2)
+def test_large_audience_is_not_counted_to_its_end(durable, latest, shrink):
+    shrink("receivers counted", 2)
     listening.start_many([(1,)] * 3)
     durable.drain()
     emit(Rang(door=1))
@@ -105,7 +104,7 @@ def test_list_filters_and_searches(durable, admin_client):
 
 
 def test_engines_own_messages_are_not_shown(admin_client):
-    outbox.announce_ends([listening.start(1).id])
+    announce_end(listening.start(1))
 
     assert section(admin_client.get(EVENTS_URL), "results") == "There are no events."
     assert admin_client.get(url_of_event(EmittedEvent.objects.get())).status_code == 302

@@ -22,6 +22,7 @@ from tests.admin.pages import (
     url_of,
     url_of_event,
 )
+from tests.support.engine.by_hand import register_worker
 
 MARKUP = '"><script>alert(1)</script>'
 
@@ -54,7 +55,7 @@ def talking(ctx, text, token, **named):
 
 
 @pytest.fixture
-def scene(durable, register_worker):
+def scene(durable):
     """Puts a text in every place that takes one, and returns the URL of every page."""
 
     def build(text):

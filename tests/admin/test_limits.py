@@ -1,6 +1,6 @@
 from durable_tasks import Debounce, Limit, Rate, task
-from durable_tasks.insight import stats
 from tests.admin.pages import LIST_URL, OVERVIEW_URL, link, section, url_of
+from tests.support.cli import stats
 
 
 @task(concurrency=Limit(1, key=lambda tenant: tenant))
@@ -20,7 +20,7 @@ def test_execution_behind_a_limit_says_so_everywhere_and_is_not_backlog(admin_cl
     assert f"Waiting its turn behind {words}." in read(second, "overview")
     assert section(admin_client.get(LIST_URL, {"status": "pending"}), "results").count(words) == 2
     assert f"{export.name} {words} 2" in section(admin_client.get(OVERVIEW_URL), "limits")
-    assert stats.pulse().queues[0].ready.count == 1
+    assert stats()["queues"][0]["backlog"]["count"] == 1
 
 
 def test_rate_cannot_be_skipped_by_run_now(durable, admin_client, read):

@@ -5,10 +5,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from durable_tasks import task
-from durable_tasks.admin.paging import PAGE_SIZE
-from durable_tasks.insight import listing
 from durable_tasks.models import Execution
 from tests.admin.pages import LIST_URL, link, section, url_of
+from tests.support.engine.sizes import size
 
 
 @task
@@ -107,7 +106,7 @@ def test_bad_filter_is_explained_and_lists_nothing(admin_client, query):
 
 
 def test_older_page_keeps_the_filter(admin_client):
-    oldest, *_ = idle.using(queue="mail").start_many([()] * (PAGE_SIZE + 1))
+    oldest, *_ = idle.using(queue="mail").start_many([()] * (size("admin page") + 1))
     idle.start()
 
     second = admin_client.get(
@@ -118,8 +117,8 @@ def test_older_page_keeps_the_filter(admin_client):
     assert (link(second, "Older"), link(second, "&laquo; Newest")) == (None, "?queue=mail")
 
 
-def test_search_that_stops_early_never_claims_that_nothing_matches(admin_client, monkeypatch):
-    monkeypatch.setattr(listing, "WINDOW", 2)
+def test_search_that_stops_early_never_claims_that_nothing_matches(admin_client, shrink):
+    shrink("list window", 2)
     old = idle.using(queue="mail").start()
     idle.start(), idle.start()
 

@@ -1,6 +1,5 @@
 """Executions that continue as new, whose earlier histories are out of sight or pruned."""
 
-from datetime import timedelta
 from io import StringIO
 
 import pytest
@@ -8,8 +7,8 @@ from django.core.management import call_command
 
 from durable_tasks import Event, emit, task
 from durable_tasks.models import EmittedEvent, Step
-from durable_tasks.storage.upkeep import retention
 from tests.admin.pages import OVERVIEW_URL, RACES_URL, section, url_of, url_of_event
+from tests.support.engine.by_hand import prune_executions
 
 
 class Ticked(Event):
@@ -34,7 +33,7 @@ def handle(durable):
 
 
 def prune():
-    batches = retention.prune_executions(timedelta(hours=1), timedelta(0))
+    batches = prune_executions("1h")
     assert sum(batch.continuations for batch in batches) == 3
 
 

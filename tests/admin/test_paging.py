@@ -5,10 +5,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from durable_tasks import Event, Retry, RetryAfter, StepFailed, task
-from durable_tasks.admin.paging import PAGE_SIZE
-from durable_tasks.insight.execution import timeline
 from durable_tasks.models import Step
 from tests.admin.pages import link, section, url_of
+from tests.support.engine.sizes import size
+
+PAGE_SIZE = size("admin page")
 
 
 class Ping(Event):
@@ -104,14 +105,14 @@ def test_history_of_ten_thousand_steps_opens_at_its_last_page(durable, admin_cli
     assert len(response.text) < 100_000
 
 
-def test_endless_continuations_are_read_a_stretch_at_a_time(durable, admin_client, monkeypatch):
+def test_endless_continuations_are_read_a_stretch_at_a_time(durable, admin_client, shrink):
     @task
     def body(ctx, n):
         ctx.step(f"round-{n}", int)
         if n < 5:
             ctx.continue_as_new(n + 1)
 
-    monkeypatch.setattr(timeline, "STRETCH", 3)
+    shrink("continuations shown", 3)
     handle = body.start(0)
     durable.drain()
 

@@ -3,9 +3,8 @@ import re
 import pytest
 
 from durable_tasks import Event, PermanentError, emit, task
-from durable_tasks.insight import listing, race_list
-from durable_tasks.insight.execution.branches import MAX_SHOWN
 from tests.admin.pages import RACES_URL, link, section
+from tests.support.engine.sizes import size
 
 
 class Decided(Event):
@@ -159,18 +158,18 @@ def test_wide_race_is_cut_short_but_keeps_its_winner(durable, read):
 
     history = read(handle, "history")
 
-    assert history.count(" lost ") == MAX_SHOWN
+    assert history.count(" lost ") == (shown := size("branches shown"))
     assert "b99 won" in history
-    assert f"{100 - MAX_SHOWN - 1} more not shown" in history
+    assert f"{100 - shown - 1} more not shown" in history
 
 
-@pytest.mark.parametrize("shortlist", [listing.SHORTLIST, 0], ids=["shortlist", "window"])
-def test_list_shows_open_and_settled_races(durable, admin_client, monkeypatch, shortlist):
+@pytest.mark.parametrize("shortlist", [size("list shortlist"), 0], ids=["shortlist", "window"])
+def test_list_shows_open_and_settled_races(durable, admin_client, shrink, shortlist):
     def listed(**query):
         text = section(admin_client.get(RACES_URL, query), "results")
         return re.findall("timed out after 1h|won by decision|open .*? left", text)
 
-    monkeypatch.setattr(listing, "SHORTLIST", shortlist)
+    shrink("list shortlist", shortlist)
     approval.start()
     durable.advance("1h")
     approval.start()
@@ -187,12 +186,12 @@ def test_list_shows_open_and_settled_races(durable, admin_client, monkeypatch, s
     assert listed(task="other") == listed(key="other") == []
 
 
-def test_old_open_race_is_listed_and_links_to_its_lanes(durable, admin_client, monkeypatch):
+def test_old_open_race_is_listed_and_links_to_its_lanes(durable, admin_client, shrink):
     @task
     def quick(ctx):
         ctx.wait_for_any("poll", it=Replied, timeout=0)
 
-    monkeypatch.setattr(race_list, "WINDOW", 1)
+    shrink("race list window", 1)
     approval.start()
     durable.drain()
     quick.start(), quick.start()

@@ -4,6 +4,7 @@ from django.contrib.admin.models import LogEntry
 from durable_tasks import Cron, schedule, task, unschedule
 from durable_tasks.models import Execution, Schedule
 from tests.admin.pages import SCHEDULES_URL, link, messages, section, url_of
+from tests.support.engine.by_hand import register_worker
 
 
 @task
@@ -33,7 +34,7 @@ def act(admin_client):
     return click_and_confirm
 
 
-def test_list_says_when_each_runs_and_whether_anyone_will_fire_it(daily, listed, register_worker):
+def test_list_says_when_each_runs_and_whether_anyone_will_fire_it(daily, listed):
     assert f"sales report {report.name}('sales') 0 9 * * * Europe/Oslo" in listed(q="SALES")
     assert "left No live worker knows its task." in listed()
     assert listed(q="other") == listed(state="paused") == "Nothing matches."

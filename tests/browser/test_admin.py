@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from durable_tasks import emit, task
 from durable_tasks.models import EmittedEvent, Execution, FailedAttempt, Step
-from durable_tasks.storage.upkeep import timers
 from example_project.expenses.events import ExpenseDecided, QuestionAsked
 from example_project.expenses.models import BankTransfer, Expense
 from tests.admin.pages import (
@@ -20,6 +19,7 @@ from tests.admin.pages import (
     url_of,
     url_of_event,
 )
+from tests.support.engine.by_hand import run_now
 from tests.support.waiting import until
 
 COUNT_FETCHES = """
@@ -103,7 +103,7 @@ def test_payment_that_failed_is_found_from_the_overview_and_retried(page, worker
         emit(ExpenseDecided(expense_id=expense.id, approved=True))
         for attempt in (1, 2, 3):
             until(FailedAttempt.objects.filter(attempt=attempt).exists)
-            timers.run_now(execution.id)
+            run_now(execution)
         page.goto(url_of(execution))
         expect(page.locator("#overview")).to_contain_text("Attempt 5 is due in")
         page.get_by_role("link", name="Run now").click()

@@ -14,9 +14,7 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Subscription
-from durable_tasks.storage.runs import claims, commit
-from durable_tasks.storage.upkeep import workers
-from durable_tasks.storage.writes import HandBack
+from tests.support.engine.by_hand import claim_ready, hand_back
 from tests.support.notes import note, notes
 from tests.support.waiting import until_status
 
@@ -56,10 +54,10 @@ def test_an_execution_that_was_claimed_ahead_but_never_ran_runs_none_of_its_code
     def plain(ctx):
         note("ran")
 
-    handle, served = plain.start(), claims.Scope([plain.name])
-    (claim,) = claims.claim(workers.register(served, 1), served, 1).claims
+    handle = plain.start()
+    (claim,) = claim_ready(plain)
     handle.cancel()
-    commit.commit([HandBack(claim, started=False)])
+    hand_back(claim)
     durable.drain()
 
     assert (handle.status(), notes()) == (Status.CANCELLED, [])

@@ -1,13 +1,11 @@
 """Starts with a `dedupe_key`."""
 
-from datetime import timedelta
-
 import pytest
 from django.db import connection
 
 from durable_tasks import PermanentError, UsageError, task
 from durable_tasks.models import Execution
-from durable_tasks.storage.upkeep import retention
+from tests.support.engine.by_hand import prune_executions
 from tests.support.waiting import count_blocked, until, until_blocked
 
 
@@ -139,7 +137,7 @@ def test_a_live_key_has_one_holder_even_if_its_last_one_is_pruned_meanwhile(conn
     holder, rival = connect(), connect()
     holder.begin()
     first = holder.call(one_at_a_time.start)
-    list(retention.prune_executions(timedelta(0), timedelta(0)))
+    list(prune_executions("0s"))
 
     starting = rival.submit(one_at_a_time.start)
     until(lambda: starting.done() or count_blocked())

@@ -7,8 +7,9 @@ import pytest
 
 from durable_tasks import task
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.insight import listing
 from durable_tasks.models import Execution
+from tests.admin.pages import LIST_URL, listed_on
+from tests.support.cli import listed
 
 pytestmark = pytest.mark.django_db
 
@@ -41,17 +42,15 @@ def idle(ctx):
         (str(CUSTOMER), CUSTOMER),
     ],
 )
-def test_tagged_finds_what_the_command_line_and_the_admin_find(stored, asked):
+def test_tagged_finds_what_the_command_line_and_the_admin_find(admin_client, stored, asked):
     wanted = idle.using(tags={"customer": stored}).start()
     idle.using(tags={"customer": 2, "other": stored}).start()
 
-    searches = [
-        Execution.objects.tagged(customer=asked),
-        listing.find(listing.Query(tags={"customer": str(asked)})).rows,
-        listing.find(listing.Query(search=f"customer={asked}")).rows,
-    ]
+    page = admin_client.get(LIST_URL, {"q": f"customer={asked}"})
 
-    assert [[row.id for row in rows] for rows in searches] == [[wanted.id]] * 3
+    assert Execution.objects.tagged(customer=asked).get().id == wanted.id
+    assert listed("--tag", f"customer={asked}") == [str(wanted.id)]
+    assert listed_on(page) == [wanted.id]
 
 
 def test_a_uuid_and_an_enum_s_member_are_stored_as_plain_values():

@@ -8,7 +8,6 @@ from django.apps import apps
 from django.core.management import CommandError, call_command
 
 from durable_tasks import emit
-from durable_tasks.replay import check
 from tests.support.notes import notes
 
 ORDER = """
@@ -276,8 +275,8 @@ def test_a_step_in_finally_does_not_run(durable, deploy, findings):
     assert (findings(), shop.RAN) == ([], [])
 
 
-def test_breaks_are_grouped_by_task_and_key_and_set_the_exit_status(durable, deploy, monkeypatch):
-    monkeypatch.setattr(check, "PAGE", 2)
+def test_breaks_are_grouped_by_task_and_key_and_set_the_exit_status(durable, deploy, shrink):
+    shrink("replay check page", 2)
     source = """
         @task
         def order(ctx, key):

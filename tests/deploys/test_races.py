@@ -6,9 +6,8 @@ import pytest
 from django.core.management import call_command
 
 from durable_tasks import emit
-from durable_tasks.client import registry, scheduling
 from durable_tasks.models import Execution, Subscription
-from durable_tasks.storage.upkeep import declarations, refreshes, workers
+from tests.support.engine.by_hand import Declarer
 
 
 def racing(branches, call="wait_for_any"):
@@ -108,8 +107,8 @@ def test_a_wait_for_all_ends_when_its_last_missing_branch_is_dropped(durable, de
     assert handle.result() == {"paid": shop.Paid()}
 
 
-def test_every_open_race_is_replayed_once_however_many_batches(durable, deploy, monkeypatch):
-    monkeypatch.setattr(refreshes, "BATCH", 3)
+def test_every_open_race_is_replayed_once_however_many_batches(durable, deploy, shrink):
+    shrink("refresh batch", 3)
     handles = deploy(racing("paid=Paid, refunded=Refunded")).order.start_many([()] * 5)
     durable.drain()
     shop = deploy(racing("paid=Paid, disputed=Disputed"))
@@ -144,13 +143,12 @@ def test_races_are_left_alone_while_a_worker_with_older_code_is_alive(durable, d
     settings.DURABLE_TASKS = {"LEASE": "1h"}
     deploy(racing("paid=Paid")).order.start()
     durable.drain()
-    older = workers.register(registry.scope(), 1)
-    declarations.declare(older, scheduling.declarations(), starting=True)
+    older = Declarer()
 
     deploy(racing("paid=Paid, disputed=Disputed"))
     durable.drain()
     assert subscribed() == ["race::paid"]
-    workers.deregister(older)
+    older.stop()
     durable.drain()
     assert subscribed() == ["race::disputed", "race::paid"]
 
@@ -161,8 +159,7 @@ def test_races_are_refreshed_again_after_an_old_worker_has_come_back(durable, de
     deploy(old_source)
     durable.drain()
     deploy(new_source)
-    newer = workers.register(registry.scope(), 1)
-    declarations.declare(newer, scheduling.declarations(), starting=True)
+    Declarer()
     durable.drain()
 
     deploy(old_source).order.start()
@@ -198,8 +195,8 @@ def test_a_wait_for_all_that_has_only_timers_left_gains_an_event(durable, deploy
     assert subscribed() == ["race::disputed"]
 
 
-def test_races_with_timers_are_replayed_once_and_sleeps_not_at_all(durable, deploy, monkeypatch):
-    monkeypatch.setattr(refreshes, "BATCH", 2)
+def test_races_with_timers_are_replayed_once_and_sleeps_not_at_all(durable, deploy, shrink):
+    shrink("refresh batch", 2)
     source = """
         from datetime import UTC, datetime
         RUNS, END = [], datetime(2200, 1, 1, tzinfo=UTC)

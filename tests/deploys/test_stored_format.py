@@ -11,10 +11,10 @@ import pytest
 from durable_tasks import ExecutionCancelled, ExecutionFailed, Status, emit, get_execution
 from durable_tasks.models import EmittedEvent, Execution, Subscription, Worker
 from durable_tasks.states import Kind, Outcome
-from durable_tasks.storage.upkeep import workers
 from durable_tasks.values.unpacking import _UNPACKERS
 from tests.deploys.scratch import migrate, migration_names, scratch_schema
 from tests.deploys.stored import snapshot
+from tests.support.engine.by_hand import take_over
 
 SNAPSHOTS = sorted(snapshot.FOLDER.glob("*.json"))
 
@@ -64,7 +64,7 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
         with pytest.raises(ExecutionFailed, match="the bank is down"):
             handles["failing"].result()
         handles["failing"].retry()
-        workers.reap(Worker.objects.get().id, known_dead=True)
+        take_over(Worker.objects.get().id)
         assert code.echo.using(dedupe_key="once").start(0).id == handles["succeeded"].id
         assert Execution.objects.tagged(order=1).get().id == handles["succeeded"].id
         emit(code.Ping(to="buffered"), dedupe_key="once")

@@ -4,10 +4,8 @@ import sys
 from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from textwrap import dedent
-from unittest.mock import patch
 
-from durable_tasks.client import registry
-from durable_tasks.values import classes
+from tests.support.engine.registries import empty_registries
 
 PREAMBLE = """
 from dataclasses import dataclass
@@ -23,21 +21,6 @@ class Refunded(Event, name="refunded"):
 class Disputed(Event, name="disputed"):
     order: int = 1
 """
-
-
-@contextmanager
-def empty_registries():
-    """No task or event is known in the block, and none that it defines outlives it."""
-    with (
-        patch.dict(registry._tasks, clear=True),
-        patch.dict(registry._origins, clear=True),
-        patch.dict(classes.EVENT_CLASSES, clear=True),
-        patch.dict(classes.EVENT_NAMES, clear=True),
-    ):
-        try:
-            yield
-        finally:
-            classes.reference_to.cache_clear()
 
 
 def write_module(folder, source, name="shop"):

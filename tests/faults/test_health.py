@@ -7,7 +7,6 @@ import pytest
 from django.db import transaction
 
 from durable_tasks.models import Worker
-from durable_tasks.worker.health import parse_address
 from tests.faults.helpers import (
     SHORT_LEASE,
     column,
@@ -77,16 +76,3 @@ def test_supervisor_answers_for_each_of_its_children(healthy_worker, health_port
     proxy.refuse()
     proxy.cut()
     until_health(health_port, f"process {second}: the database has taken no heartbeat")
-
-
-@pytest.mark.parametrize(
-    ("given", "address"),
-    [
-        ("8081", ("127.0.0.1", 8081)),
-        (8081, ("127.0.0.1", 8081)),
-        ("0.0.0.0:8081", ("0.0.0.0", 8081)),
-        ("[::1]:8081", ("::1", 8081)),
-    ],
-)
-def test_health_is_on_loopback_unless_an_address_is_given(given, address):
-    assert parse_address(given, "--health-port") == address

@@ -16,7 +16,6 @@ from django.urls import path
 
 from durable_tasks import ExecutionFailed, emit, task
 from durable_tasks.models import EmittedEvent, Execution, Step
-from durable_tasks.storage.rows import Claim
 from tests.faults.helpers import (
     ENDLESS_LEASE,
     ONE_ATTEMPT,
@@ -28,6 +27,7 @@ from tests.faults.helpers import (
 )
 from tests.faults.servers import settings_for
 from tests.faults.workflows import Ping, assert_tours_succeed, double, gated
+from tests.support.engine.by_hand import is_claim
 from tests.support.notes import note, notes
 from tests.support.waiting import until
 
@@ -255,7 +255,7 @@ def census(ctx):
     wrappers = [each for each in objects if issubclass(type(each), BaseDatabaseWrapper)]
     return {
         "logged queries": sum(len(wrapper.queries_log) for wrapper in wrappers),
-        "claims": sum(type(each) is Claim for each in objects),
+        "claims": sum(is_claim(each) for each in objects),
         "threads": threading.active_count(),
     }
 

@@ -6,7 +6,6 @@ from datetime import timedelta
 
 from durable_tasks import task
 from durable_tasks.models import Worker
-from durable_tasks.worker.supervisor.supervisor import restart_delay
 from tests.faults.helpers import (
     ENDLESS_LEASE,
     ONE_ATTEMPT,
@@ -95,11 +94,6 @@ def test_children_that_cannot_start_are_tried_ever_later_and_fail_a_burst(
     assert "Another starts now" in supervisor.log
     assert "Another starts in 0.5 s" in supervisor.log
     assert "could not start" in supervisor.log
-
-
-def test_restart_delay_doubles_up_to_half_a_minute():
-    delays = [restart_delay(crashes) for crashes in (1, 2, 3, 4, 8, 100_000)]
-    assert delays == [0, 0.5, 1, 2, 30, 30]
 
 
 @task(retry=ONE_ATTEMPT)

@@ -1,11 +1,10 @@
 import pytest
 
-from durable_tasks.client import registry
+from tests.support.engine.registries import own_tasks
 
 
 @pytest.fixture(autouse=True)
-def own_registry(monkeypatch, request):
+def own_registry(request):
     """The kit declares every trigger and cron that it knows, so none may outlive its test."""
-    mine = {t.name: t for t in registry.tasks() if t.func.__module__ == request.module.__name__}
-    monkeypatch.setattr(registry, "_tasks", mine)
-    monkeypatch.setattr(registry, "_origins", {name: registry._origins[name] for name in mine})
+    with own_tasks(keep=lambda task: task.func.__module__ == request.module.__name__):
+        yield

@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 
 from durable_tasks import Debounce, Limit, Rate, Status, emit_many, task
-from durable_tasks.client import registry
-from durable_tasks.storage.runs import grouping
-from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
-from tests.storage.by_hand import dispatch_all, meetings, run, wake_sleepers
+from tests.flow.helpers import ParcelSent, executions, ids, parked
+from tests.support.engine.by_hand import claim, dispatch_all, group_backlog, run, wake_sleepers
+from tests.support.engine.registries import forget_tasks
+from tests.support.meetings import meetings
 
 pytestmark = pytest.mark.django_db
 
@@ -29,12 +29,6 @@ def define(**options):
 def trigger(*parcels, express=False):
     emit_many([ParcelSent(parcel=parcel, express=express) for parcel in parcels])
     dispatch_all()
-
-
-def group():
-    scope = registry.scope()
-    grouping.move_into_lines(scope, ["default"])
-    grouping.group_here(scope)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +58,7 @@ def test_a_burst_that_goes_on_is_left_alone(durable):
     wake_sleepers("6m")
     track.start(ParcelSent(parcel=2))
     wake_sleepers("6m")
-    group()
+    group_backlog()
 
     assert executions().get().limit_group is None
     assert not track.start(ParcelSent(parcel=3)).created
@@ -74,7 +68,7 @@ def test_groups_with_room_lose_neither_their_slots_nor_their_order(durable):
     define(concurrency=Limit(2, key=by_parcel))
     durable.drain()
     trigger(1, 1, 1, 2, 3, 2, 2)
-    group()
+    group_backlog()
 
     everyone = ids(executions())
     assert ids(claim()) == everyone[:2] + everyone[3:6]
@@ -84,7 +78,7 @@ def test_all_of_a_grouped_backlog_runs_in_the_end(durable):
     define(concurrency=Limit(1, key=by_parcel), rate=Rate(2, "1h"))
     durable.drain()
     trigger(1, 1, 1, 2, 2)
-    group()
+    group_backlog()
 
     durable.advance("90m")
     assert executions(status=Status.SUCCEEDED).count() == 4
@@ -100,17 +94,17 @@ def test_a_new_rate_does_not_hold_back_what_has_started(durable):
     forget_tasks()
     define(rate=Rate(1, "1d"))
     wake_sleepers("2m")
-    group()
+    group_backlog()
 
     assert len(claim()) == 3
 
 
-def test_one_go_is_bounded(durable, monkeypatch):
-    monkeypatch.setattr(grouping, "BATCH", 3)
+def test_one_go_is_bounded(durable, shrink):
+    shrink("grouping batch", 3)
     define(concurrency=Limit(1))
     durable.drain()
     trigger(*range(5))
-    group()
+    group_backlog()
 
     assert executions(limit_group__isnull=False).count() == 3
 
@@ -122,6 +116,6 @@ def test_grouping_that_meets_an_end_leaves_nobody_behind_an_empty_group(durable,
     for parcel, meet in enumerate(meetings(connect)):
         trigger(parcel, parcel)
         (running,) = claim(1)
-        meet(group, partial(run, running))
+        meet(group_backlog, partial(run, running))
         assert not parked()
         claim()

@@ -1,8 +1,8 @@
 import pytest
 
 from durable_tasks import Cancelled, ExecutionCancelled, Status, task
-from tests.flow.helpers import claim, executions
-from tests.storage.by_hand import pass_time
+from tests.flow.helpers import executions
+from tests.support.engine.by_hand import claim, pass_time
 from tests.support.notes import note, notes
 
 pytestmark = pytest.mark.django_db

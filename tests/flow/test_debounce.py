@@ -1,4 +1,3 @@
-from datetime import timedelta
 from functools import partial
 
 import pytest
@@ -6,10 +5,18 @@ from django.db import transaction
 
 from durable_tasks import Debounce, Limit, Status, task
 from durable_tasks.exceptions import InvalidValue
-from durable_tasks.storage.postgres import clock
-from durable_tasks.storage.upkeep import retention, timers
-from tests.flow.helpers import claim, executions, ids
-from tests.storage.by_hand import meetings, pass_time, run, wake_sleepers
+from tests.flow.helpers import executions, ids
+from tests.support.engine.by_hand import (
+    claim,
+    pass_time,
+    prune_executions,
+    run,
+    run_now,
+    set_clock,
+    wake_sleepers,
+)
+from tests.support.meetings import meetings
+from tests.support.sql import query
 from tests.support.waiting import count_blocked, until, until_blocked
 
 pytestmark = pytest.mark.django_db
@@ -79,7 +86,7 @@ def test_a_rolled_back_start_leaves_the_burst_as_it_was(durable):
 def test_running_it_now_ends_the_burst(durable):
     handle = start(1)
     start(2)
-    timers.run_now(handle.id)
+    run_now(handle)
     durable.drain()
     assert handle.result() == 2
 
@@ -115,7 +122,7 @@ def test_a_start_that_lands_just_as_the_burst_is_claimed_still_runs(durable, con
 def test_an_open_transaction_holds_back_only_its_own_burst(durable, connect):
     held, other = start(1), start(1, "other")
     caller, worker = connect(), connect()
-    worker.call(timers.db.query, "SET lock_timeout = '5s'")
+    worker.call(query, "SET lock_timeout = '5s'")
     caller.begin()
     caller.call(start, 2)
     wake_sleepers("11m")
@@ -147,7 +154,7 @@ def run_the_old_burst():
 
 
 def prune_the_old_burst():
-    list(retention.prune_executions(timedelta(minutes=1), timedelta(0)))
+    list(prune_executions("1m"))
 
 
 @pytest.mark.django_db(transaction=True)
@@ -182,7 +189,7 @@ def test_a_start_that_meets_the_pruner_shares_its_burst_with_the_next(durable, c
 def test_a_start_whose_clock_reading_is_stale_does_not_join_a_burst_that_has_run(durable):
     first = start(1)
     durable.advance("11m")
-    clock.offset = timedelta(0)
+    set_clock()
     executions().update(status=Status.PENDING, finished_at=None)
 
     assert start(2).id != first.id

@@ -4,14 +4,20 @@ from functools import partial
 import pytest
 
 from durable_tasks import Limit, Rate, Retry, Status, emit_many, task
-from durable_tasks.client import registry
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
-from durable_tasks.storage.executions import limits
-from durable_tasks.storage.postgres import db
-from durable_tasks.storage.runs import claims
-from durable_tasks.storage.upkeep import workers
-from tests.flow.helpers import ParcelSent, claim, executions, forget_tasks, ids, parked
-from tests.storage.by_hand import dispatch_all, meetings, pass_time, run, wake_sleepers
+from tests.flow.helpers import ParcelSent, executions, ids, parked
+from tests.support.engine.by_hand import (
+    claim,
+    claimer,
+    dispatch_all,
+    pass_time,
+    run,
+    sweep_limits,
+    wake_sleepers,
+)
+from tests.support.engine.registries import forget_tasks
+from tests.support.meetings import meetings
+from tests.support.sql import query
 
 pytestmark = pytest.mark.django_db
 
@@ -27,11 +33,6 @@ def define(**options):
             ctx.sleep("nap", nap)
 
     return work
-
-
-def sweep():
-    scope = registry.scope()
-    return limits.sweep(scope.task_names, scope.limits)
 
 
 def succeeded():
@@ -75,7 +76,7 @@ def test_sweeping_lets_in_no_more_than_there_is_room_for():
     for handle in work.start_many([()] * 9)[:2]:
         handle.cancel()
 
-    assert [sweep(), sweep()] == [True, False]
+    assert [sweep_limits(), sweep_limits()] == [True, False]
     assert parked().count() == 5
 
 
@@ -174,7 +175,7 @@ def test_a_limit_that_left_the_code_holds_nothing_back(rule):
     forget_tasks()
     define()
 
-    sweep()
+    sweep_limits()
     assert len(claim()) == 3
 
 
@@ -191,7 +192,7 @@ def test_a_backlog_of_one_tenant_leaves_the_queue_in_one_claim():
 def test_another_tenant_is_claimed_at_once_beside_100_000_held_back():
     work = define(concurrency=Limit(1, key=by_tenant))
     work.start_many([("big",)] * 2)
-    db.query(
+    query(
         """
         INSERT INTO durable_tasks_execution (id, task_name, queue, arguments, created_at,
             created_xid, ready_at, limit_group, parked_behind)
@@ -212,8 +213,7 @@ def test_another_tenant_is_claimed_at_once_beside_100_000_held_back():
 def test_two_claims_never_share_the_last_slot_wherever_they_meet(connect, rule):
     made = rule(1, key=by_tenant)
     work = define(**{"concurrency" if rule is Limit else "rate": made})
-    scope = registry.scope()
-    claim_one = partial(claims.claim, workers.register(scope, 1), scope, 1)
+    claim_one = claimer()
     for tenant, meet in enumerate(meetings(connect), 1):
         work.start(tenant), work.start(tenant)
         meet(claim_one, claim_one)

@@ -6,11 +6,11 @@ from django.db.models import F
 
 from durable_tasks import Limit, Rate, Status, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Schedule, Worker
-from durable_tasks.storage.postgres import db
 from tests.app.models import Note
-from tests.flow.helpers import ParcelLost, ParcelSent, executions, now, parked
-from tests.storage.by_hand import dispatch_all
+from tests.flow.helpers import ParcelLost, ParcelSent, executions, parked
+from tests.support.engine.by_hand import dispatch_all, now
 from tests.support.notes import gate, note, notes, until_noted
+from tests.support.sql import value
 from tests.support.waiting import until, until_status
 
 
@@ -72,7 +72,7 @@ def test_a_worker_gets_past_a_triggered_backlog_in_a_few_transactions(durable, s
     start_worker("--concurrency", "2")
     until_noted("-small")
 
-    ((transactions,),) = db.query("SELECT count(DISTINCT xmin::text) FROM durable_tasks_execution")
+    transactions = value("SELECT count(DISTINCT xmin::text) FROM durable_tasks_execution")
     assert parked().count() == 299
     assert transactions < 10
 

@@ -1,9 +1,10 @@
+import re
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from unittest.mock import patch
 
 import pytest
+from django.db import transaction
 
 from durable_tasks import (
     Debounce,
@@ -17,27 +18,31 @@ from durable_tasks import (
     get_execution,
     task,
 )
-from durable_tasks.client import registry
 from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, Step, Subscription
-from durable_tasks.storage.dispatch import look_backs
-from durable_tasks.storage.postgres import db
-from durable_tasks.storage.upkeep import retention
-from durable_tasks.storage.waits import mailboxes
-from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids, now
-from tests.storage.by_hand import dispatch_all, meetings, pass_time, run_ready
+from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids
+from tests.support.cli import printed
+from tests.support.engine.by_hand import (
+    dispatch_all,
+    look_back,
+    now,
+    pass_time,
+    prune_events,
+    prune_executions,
+    run_ready,
+)
+from tests.support.engine.sizes import size
+from tests.support.meetings import meetings
 from tests.support.notes import notes
+from tests.support.sql import query, value
 
 pytestmark = pytest.mark.django_db
 DAY = timedelta(days=1)
 
 
 def prune(**options):
-    """Returns how many executions and how many events it removed."""
-    passes = (
-        retention.prune_executions(DAY, registry.longest_rate(), **options),
-        retention.prune_events(DAY, **options),
-    )
-    return tuple(sum(batch.removed for batch in each) for each in passes)
+    """Returns how many executions and how many events the command removed."""
+    out = printed("prune", "--older-than=1d", "--events-older-than=1d", **options)
+    return tuple(map(int, re.findall(r"(?:Removed|Would remove) (\d+)", out)))
 
 
 def fail_until_fixed():
@@ -186,12 +191,12 @@ def test_a_pruned_loop_frees_its_events_and_its_mailbox_loses_nothing(durable):
     assert handle.result() == [0, 1, 2, 3, 4, 5]
 
 
-def test_long_rounds_make_a_batch_smaller(durable, monkeypatch):
-    monkeypatch.setattr(retention, "MAX_ROWS", 4)
+def test_long_rounds_make_a_batch_smaller(durable, shrink):
+    shrink("rows per prune", 4)
     daily.start()
     durable.advance("9d")
 
-    batches = retention.prune_executions(DAY, timedelta(0))
+    batches = prune_executions(DAY)
     assert [batch.continuations for batch in batches] == [2, 1]
 
 
@@ -283,20 +288,24 @@ def test_an_event_that_a_look_back_is_about_to_read_stays(durable):
 
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("first", ["look-back", "pruner"])
-def test_a_look_back_that_meets_the_pruner_gets_the_event_or_the_next(durable, connect, first):
+def test_a_look_back_that_meets_the_pruner_gets_the_event_or_the_next(
+    durable, connect, shrink, first
+):
     @task
     def late(ctx, parcel):
         return ctx.subscribe("sent", ParcelSent.where(parcel=parcel).since("3d")).wait().parcel
 
+    usual = size("prune batch")
     for parcel, meet in enumerate(meetings(connect)):
         emit_many([ParcelLost(parcel=parcel), ParcelSent(parcel=parcel)])
         durable.advance("2d")
-        under_way = retention.prune_events(DAY)
-        with patch.object(retention, "BATCH", 1):
-            next(under_way)
+        under_way = prune_events(DAY)
+        shrink("prune batch", 1)
+        next(under_way)
+        shrink("prune batch", usual)
         handle = late.start(parcel)
         run_ready()
-        both = [look_backs.look_back, partial(list, under_way)]
+        both = [look_back, partial(list, under_way)]
         meet(*(both if first == "look-back" else reversed(both)))
         emit(ParcelSent(parcel=parcel))
         durable.drain()
@@ -306,9 +315,9 @@ def test_a_look_back_that_meets_the_pruner_gets_the_event_or_the_next(durable, c
         prune()
 
 
-def test_a_mailbox_that_fills_during_a_pass_loses_nothing(durable, monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 1)
-    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 2)
+def test_a_mailbox_that_fills_during_a_pass_loses_nothing(durable, shrink):
+    shrink("prune batch", 1)
+    shrink("mailbox backlog", 2)
 
     @task
     def collect(ctx):
@@ -320,7 +329,7 @@ def test_a_mailbox_that_fills_during_a_pass_loses_nothing(durable, monkeypatch):
     durable.drain()
     emit_many([ParcelSent(parcel=parcel) for parcel in range(4)])
     pass_time("2d")
-    under_way = retention.prune_events(DAY)
+    under_way = prune_events(DAY)
     next(under_way)
     dispatch_all()
     list(under_way)
@@ -336,14 +345,14 @@ def test_an_event_that_the_retry_of_a_timed_out_wait_would_get_stays(durable):
     emit_many([ParcelSent(parcel=1), ParcelLost(parcel=2)])
     durable.advance("2d")
 
-    assert sum(batch.removed for batch in retention.prune_events(DAY)) == 1
+    assert sum(batch.removed for batch in prune_events(DAY)) == 1
     handle.retry()
     durable.drain()
     assert handle.result() == 1
 
 
-def test_batches_are_small_and_get_past_what_is_kept(durable, monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 2)
+def test_batches_are_small_and_get_past_what_is_kept(durable, shrink):
+    shrink("prune batch", 2)
 
     @task
     def parent(ctx):
@@ -356,17 +365,17 @@ def test_batches_are_small_and_get_past_what_is_kept(durable, monkeypatch):
     emit_many([ParcelSent(parcel=number) for number in range(3)])
     durable.advance("2d")
 
-    batches = retention.prune_executions(DAY, timedelta(0))
+    batches = prune_executions(DAY)
     assert [batch[:2] for batch in batches] == [(2, 0), (2, 2), (1, 1)]
-    assert [batch[:2] for batch in retention.prune_events(DAY)] == [(2, 2), (1, 1)]
+    assert [batch[:2] for batch in prune_events(DAY)] == [(2, 2), (1, 1)]
 
 
-def test_long_histories_make_a_batch_smaller(durable, monkeypatch):
-    monkeypatch.setattr(retention, "MAX_ROWS", 4)
+def test_long_histories_make_a_batch_smaller(durable, shrink):
+    shrink("rows per prune", 4)
     job.start_many([(5,), (2,), (2,), (1,)])
     durable.advance("2d")
 
-    assert [batch.removed for batch in retention.prune_executions(DAY, timedelta(0))] == [1, 2, 1]
+    assert [batch.removed for batch in prune_executions(DAY)] == [1, 2, 1]
 
 
 @pytest.mark.django_db(transaction=True)
@@ -379,7 +388,7 @@ def test_a_retry_that_meets_the_pruner_is_refused_or_keeps_its_history(durable, 
             pass
 
     def one_batch():
-        next(retention.prune_executions(DAY, timedelta(0)), None)
+        next(prune_executions(DAY), None)
 
     for meet in meetings(connect):
         handle, accepted = job.start(fails=True), []
@@ -399,8 +408,8 @@ def test_the_pruner_passes_over_what_an_open_transaction_refers_to(durable, conn
     caller, pruner = connect(), connect()
     caller.begin()
     pin = "SELECT FROM durable_tasks_execution WHERE id = %s FOR KEY SHARE"
-    caller.call(db.query, pin, [pinned.id])
-    pruner.call(db.query, "SET lock_timeout = '5s'")
+    caller.call(query, pin, pinned.id)
+    pruner.call(query, "SET lock_timeout = '5s'")
 
     assert pruner.call(prune) == (1, 0)
     caller.commit()
@@ -408,15 +417,15 @@ def test_the_pruner_passes_over_what_an_open_transaction_refers_to(durable, conn
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_batch_reads_only_its_own_rows_although_the_statistics_are_stale(monkeypatch):
-    monkeypatch.setattr(retention, "BATCH", 50)
+def test_a_batch_reads_only_its_own_rows_although_the_statistics_are_stale(shrink):
+    shrink("prune batch", 50)
     read = "SELECT pg_stat_get_xact_tuples_returned('durable_execution_ended'::regclass)"
-    with db.transaction():
+    with transaction.atomic():
         job.start_many([()] * 3000)
-        db.query("ANALYZE durable_tasks_execution")
+        query("ANALYZE durable_tasks_execution")
         executions().update(status=Status.SUCCEEDED, finished_at=now() - 2 * DAY)
-        ((before,),) = db.query(read)
+        before = value(read)
 
-        assert next(retention.prune_executions(DAY, timedelta(0))).removed == 50
-        assert db.query(read)[0][0] - before < 500
-        db.roll_back()
+        assert next(prune_executions(DAY)).removed == 50
+        assert value(read) - before < 500
+        transaction.set_rollback(True)

@@ -13,9 +13,16 @@ from durable_tasks import (
 )
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.models import Schedule
-from durable_tasks.storage.upkeep import schedules
-from tests.flow.helpers import Deployed, executions, now
-from tests.storage.by_hand import meetings, pass_time
+from tests.flow.helpers import Deployed, executions
+from tests.support.engine.by_hand import (
+    fire_schedules,
+    now,
+    pass_time,
+    run_schedule_now,
+    set_paused,
+)
+from tests.support.meetings import meetings
+from tests.support.sql import query
 
 pytestmark = pytest.mark.django_db
 HOUR = timedelta(hours=1)
@@ -56,14 +63,14 @@ def test_ticks_without_a_worker_are_caught_up_when_one_returns(durable, hour, ca
     assert results() == [hour + tick * HOUR for tick in ticks]
 
 
-def test_long_catch_ups_are_spread_over_transactions(hour, monkeypatch):
-    monkeypatch.setattr(schedules, "BATCH", 3)
+def test_long_catch_ups_are_spread_over_transactions(hour, shrink):
+    shrink("schedule batch", 3)
     for name in "ab":
         schedule(name, define(), Cron("@hourly", catch_up=3))
     pass_time("5h")
 
     counts = []
-    while schedules.fire(["report"]):
+    while fire_schedules("report"):
         counts.append(executions().count())
     assert counts == [2, 4, 6]
 
@@ -72,7 +79,7 @@ def test_long_catch_ups_are_spread_over_transactions(hour, monkeypatch):
 def test_two_workers_start_a_tick_once_wherever_they_meet(connect, hour):
     define("@hourly")
     Deployed()
-    fire = partial(schedules.fire, ["report"])
+    fire = partial(fire_schedules, "report")
     for count, meet in enumerate(meetings(connect), 1):
         pass_time("1h")
         meet(fire, fire)
@@ -174,10 +181,10 @@ def test_schedule_refuses_what_could_never_run():
 def test_a_pause_outlasts_a_deploy_and_its_ticks_are_skipped(durable, hour):
     define("@hourly")
     Deployed().stop()
-    schedules.set_paused(Schedule.objects.get().id, True)
+    set_paused(Schedule.objects.get(), True)
     define(Cron("@hourly", catch_up=9))
     durable.advance("2h")
-    schedules.set_paused(Schedule.objects.get().id, False)
+    set_paused(Schedule.objects.get(), False)
     durable.advance("1h")
 
     assert results() == [hour + 3 * HOUR]
@@ -185,7 +192,7 @@ def test_a_pause_outlasts_a_deploy_and_its_ticks_are_skipped(durable, hour):
 
 def test_running_now_leaves_the_next_tick(durable, hour):
     schedule("mine", define(), "@hourly", "ran")
-    extra = schedules.run_now(Schedule.objects.get().id)
+    extra = run_schedule_now(Schedule.objects.get())
     assert Schedule.objects.get().last_execution_id == extra
     durable.advance("1h")
     assert results() == ["ran", "ran"]
@@ -205,11 +212,11 @@ def test_a_schedule_that_cannot_be_read_is_paused_and_the_others_go_on(durable, 
 def test_an_open_transaction_on_one_schedule_stalls_no_worker(connect, hour):
     schedule("other", define("@hourly"), "@hourly")
     deployed, worker, admin = Deployed(), connect(), connect()
-    worker.call(schedules.db.query, "SET lock_timeout = '5s'")
+    worker.call(query, "SET lock_timeout = '5s'")
     admin.begin()
-    admin.call(schedules.set_paused, Schedule.objects.get(in_code=True).id, True)
+    admin.call(set_paused, Schedule.objects.get(in_code=True), True)
     pass_time("1h")
 
     worker.call(deployed.declare_again)
-    assert worker.call(schedules.fire, ["report"]) == 1
+    assert worker.call(fire_schedules, "report") == 1
     admin.commit()

@@ -6,9 +6,9 @@ from django.db import transaction
 from durable_tasks import emit, emit_many, get_execution, task
 from durable_tasks.exceptions import InvalidArguments, InvalidValue
 from durable_tasks.models import EmittedEvent
-from durable_tasks.storage.dispatch import dispatching
 from tests.flow.helpers import Deployed, ParcelLost, ParcelSent, executions
-from tests.storage.by_hand import dispatch_all, meetings, pass_time
+from tests.support.engine.by_hand import dispatch, dispatch_all, pass_time
+from tests.support.meetings import meetings
 
 pytestmark = pytest.mark.django_db
 
@@ -81,8 +81,8 @@ def test_the_execution_has_the_events_time_and_the_tasks_options(durable):
     assert started.expires_at == emitted_at + timedelta(hours=2)
 
 
-def test_an_event_that_is_served_in_pages_starts_its_task_once(durable, monkeypatch):
-    monkeypatch.setattr(dispatching, "MAX_LISTENERS", 2)
+def test_an_event_that_is_served_in_pages_starts_its_task_once(durable, shrink):
+    shrink("listeners per dispatch", 2)
     define(on=ParcelSent)
 
     @task
@@ -104,7 +104,7 @@ def test_two_dispatchers_start_it_once_wherever_they_meet(connect):
     Deployed()
     for count, meet in enumerate(meetings(connect), 1):
         emit(ParcelSent(parcel=count))
-        meet(dispatching.dispatch, dispatching.dispatch)
+        meet(dispatch, dispatch)
         assert executions().count() == count
 
 

@@ -1,14 +1,17 @@
+import re
 from datetime import UTC, datetime, timedelta
+from uuid import UUID, uuid4
 
 import pytest
 import time_machine
 from django.db import connection
 
 from durable_tasks import Event, PermanentError, task
-from durable_tasks.insight import failures, listing
-from durable_tasks.insight.listing import Query
 from durable_tasks.models import Execution
-from durable_tasks.storage.executions import starts
+from tests.admin.pages import LIST_URL, OVERVIEW_URL, link, listed_on, section
+from tests.support.cli import listed
+from tests.support.engine.process_state import allow_ids_from_the_past
+from tests.support.engine.sizes import size
 
 pytestmark = pytest.mark.django_db
 
@@ -42,13 +45,13 @@ def failing(ctx, message):
     raise PermanentError(message)
 
 
-def ids(**query):
-    return [row.id for row in listing.find(Query(**query)).rows]
+def ids(**flags):
+    return [UUID(id_) for id_ in listed(*(f"--{name}={text}" for name, text in flags.items()))]
 
 
-@pytest.mark.parametrize("shortlist", [listing.SHORTLIST, 0], ids=["shortlist", "window"])
-def test_each_status_finds_exactly_its_executions(durable, monkeypatch, shortlist):
-    monkeypatch.setattr(listing, "SHORTLIST", shortlist)
+@pytest.mark.parametrize("shortlist", [size("list shortlist"), 0], ids=["shortlist", "window"])
+def test_each_status_finds_exactly_its_executions(durable, shrink, shortlist):
+    shrink("list shortlist", shortlist)
     for body in (idle, listening, sleeping, mapping, idle.using(delay="1h")):
         body.start()
     failing.start("no")
@@ -56,7 +59,7 @@ def test_each_status_finds_exactly_its_executions(durable, monkeypatch, shortlis
     durable.drain()
     idle.start()
     running = Execution.objects.filter(id=idle.start().id)
-    running.update(status="running", worker_id=starts.new_id(), claim=1)
+    running.update(status="running", worker_id=uuid4(), claim=1)
 
     for status in ("pending", "running", "waiting", "succeeded", "failed", "cancelled"):
         expected = Execution.objects.filter(status=status).order_by("-id")
@@ -69,12 +72,12 @@ def test_task_queue_and_tags_must_all_hold():
     idle.using(tags={"a": 1, "b": "x"}).start()
     sleeping.using(queue="mail", tags={"a": 1, "b": "x"}).start()
 
-    assert ids(task=idle.name, queue="mail", tags={"a": 1, "b": "x"}) == [wanted.id]
+    assert listed("--task", idle.name, "--queue=mail", "--tag=a=1", "--tag=b=x") == [str(wanted.id)]
 
 
-def test_time_range(monkeypatch):
+def test_time_range(admin_client, monkeypatch):
     noon = datetime(2020, 1, 1, 12, tzinfo=UTC)
-    monkeypatch.setattr(starts, "_last_tick", 0)
+    allow_ids_from_the_past(monkeypatch)
     handles = []
     for hours in range(3):
         with time_machine.travel(noon + timedelta(hours=hours), tick=False):
@@ -82,8 +85,8 @@ def test_time_range(monkeypatch):
 
     one, two = noon + timedelta(hours=1), noon + timedelta(hours=2)
 
-    assert ids(since=one, until=two) == [handles[1].id]
-    assert len(ids(since=datetime.min.replace(tzinfo=UTC))) == 3
+    assert listed_on(admin_client.get(LIST_URL, {"since": one, "until": two})) == [handles[1].id]
+    assert len(listed_on(admin_client.get(LIST_URL, {"since": "0001-01-01"}))) == 3
 
 
 @pytest.mark.parametrize("term", ["order=42", " order = 42 ", "who=a=b", "invoice 7", "text=007"])
@@ -95,7 +98,7 @@ def test_search_by_tag_or_dedupe_key(term):
     assert ids(search=term) == [wanted.id]
 
 
-@pytest.mark.parametrize("field", ["search", "task", "queue", "status", "error"])
+@pytest.mark.parametrize("field", ["search", "task", "queue"])
 @pytest.mark.parametrize("text", ["\0", "\ud800", "a=\0", "%s", "n=" + "9" * 5000])
 def test_text_that_cannot_be_stored_finds_nothing(field, text):
     idle.start()
@@ -103,31 +106,39 @@ def test_text_that_cannot_be_stored_finds_nothing(field, text):
     assert ids(**{field: text}) == []
 
 
-def test_pages_hold_each_execution_once_while_more_are_started():
-    handles = idle.start_many([()] * 5)
+@pytest.mark.parametrize("field", ["status", "error"])
+@pytest.mark.parametrize("text", ["\0", "a=\0", "%s", "n=" + "9" * 5000])
+def test_status_or_error_that_cannot_exist_finds_nothing(durable, admin_client, field, text):
+    failing.start("no")
+    durable.drain()
 
-    first = listing.find(Query(), limit=3)
+    assert listed_on(admin_client.get(LIST_URL, {field: text})) == []
+
+
+def test_pages_hold_each_execution_once_while_more_are_started(admin_client):
+    handles = idle.start_many([()] * (size("admin page") + 2))
+
+    first = admin_client.get(LIST_URL)
     idle.start()
-    second = listing.find(Query(), before=first.next, limit=3)
+    second = admin_client.get(LIST_URL + link(first, "Older"))
 
-    assert [row.id for row in first.rows + second.rows] == [h.id for h in reversed(handles)]
-    assert second.next is None
+    assert listed_on(first) + listed_on(second) == [handle.id for handle in reversed(handles)]
+    assert link(second, "Older") is None
 
 
-def test_window_that_ends_says_so_and_the_next_goes_on(monkeypatch):
-    monkeypatch.setattr(listing, "WINDOW", 3)
+def test_window_that_ends_says_so_and_the_next_goes_on(admin_client, shrink):
+    shrink("list window", 3)
     old = [sleeping.start() for _ in range(2)]
     idle.start_many([()] * 5)
-    query = Query(task=sleeping.name)
 
-    page = listing.find(query)
+    page = admin_client.get(LIST_URL, {"task": sleeping.name})
 
-    assert (page.rows, page.searched) == ([], 3)
-    assert [row.id for row in listing.iterate(query)] == [old[1].id, old[0].id]
+    assert section(page, "results").startswith("Searched 3 executions. Older ones may match.")
+    assert ids(task=sleeping.name) == [old[1].id, old[0].id]
 
 
-def test_old_live_execution_is_found_beyond_the_window(durable, monkeypatch):
-    monkeypatch.setattr(listing, "WINDOW", 3)
+def test_old_live_execution_is_found_beyond_the_window(durable, shrink):
+    shrink("list window", 3)
     old = listening.start()
     idle.start_many([()] * 5)
     durable.drain()
@@ -135,12 +146,14 @@ def test_old_live_execution_is_found_beyond_the_window(durable, monkeypatch):
     assert ids(status="waiting") == [old.id]
 
 
-def test_group_of_failures_lists_its_members(durable):
+def test_group_of_failures_lists_its_members(durable, admin_client):
     alike = [failing.start(f"no order {n}") for n in (7, 1234)]
     failing.start("no stock")
     durable.drain()
 
-    assert ids(error=failures.groups()[0].digest) == [alike[1].id, alike[0].id]
+    digest = re.search(r"error=(\w+)", admin_client.get(OVERVIEW_URL).text)[1]
+
+    assert listed_on(admin_client.get(LIST_URL, {"error": digest})) == [alike[1].id, alike[0].id]
 
 
 def test_planner_settings_do_not_outlast_the_call():

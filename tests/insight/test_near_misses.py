@@ -1,11 +1,13 @@
+import re
 from datetime import timedelta
 
 from django.db.models import F
 
 from durable_tasks import Event, emit, emit_many, task
-from durable_tasks.events.mismatches import Mismatch
-from durable_tasks.insight.execution import history, near_misses
-from durable_tasks.models import EmittedEvent, Execution, Step
+from durable_tasks.models import EmittedEvent
+from tests.admin.pages import url_of
+from tests.support.cli import shown
+from tests.support.engine.sizes import size
 
 
 class Paid(Event):
@@ -19,9 +21,10 @@ def waiting(ctx, rounds=1, **lookups):
         ctx.wait_for_any("race", paid=Paid.where(**lookups), timeout="1d")
 
 
-def searches(handle):
-    entries = history.read(list(Step.objects.filter(execution=handle.id).order_by("id")))
-    return list(near_misses.find(Execution.objects.get(id=handle.id), entries).values())
+def misses(handle):
+    """For each round, why each near miss missed."""
+    rounds = [record["branches"][0] for record in shown(handle)["history"]]
+    return [[miss["reason"] for miss in branch["near_misses"]] for branch in rounds]
 
 
 def test_event_that_beat_a_late_worker(durable):
@@ -31,9 +34,7 @@ def test_event_that_beat_a_late_worker(durable):
     emit(Paid(order=1)), emit(Paid(order=2))
     durable.advance("2h")
 
-    (search,) = searches(handle)
-
-    assert [miss.timing for miss in search.misses] == ["came 2h before the branch began to listen"]
+    assert misses(handle) == [["came 2h before the branch began to listen"]]
 
 
 def test_event_from_long_before_the_execution_is_no_near_miss(durable):
@@ -42,7 +43,7 @@ def test_event_from_long_before_the_execution_is_no_near_miss(durable):
     handle = waiting.start(order=1)
     durable.drain()
 
-    assert searches(handle)[0].misses == []
+    assert misses(handle) == [[]]
 
 
 def test_event_after_the_deadline(durable):
@@ -51,7 +52,7 @@ def test_event_after_the_deadline(durable):
     emit(Paid(order=1))
     durable.drain()
 
-    assert [miss.timing for miss in searches(handle)[0].misses] == ["came 2h after the deadline"]
+    assert misses(handle) == [["came 2h after the deadline"]]
 
 
 def test_event_emitted_in_time_and_committed_too_late(durable):
@@ -61,9 +62,7 @@ def test_event_emitted_in_time_and_committed_too_late(durable):
     EmittedEvent.objects.update(emitted_at=F("emitted_at") - timedelta(hours=1))
     durable.drain()
 
-    assert (
-        searches(handle)[0].misses[0].timing == "was committed while the branch was not listening"
-    )
+    assert misses(handle) == [["was committed while the branch was not listening"]]
 
 
 def test_one_failed_condition_is_a_near_miss_and_two_are_not(durable):
@@ -72,41 +71,38 @@ def test_one_failed_condition_is_a_near_miss_and_two_are_not(durable):
     emit_many([Paid(order=1, amount=99), Paid(order=2, amount=5)])
     durable.drain()
 
-    (search,) = searches(handle)
-
-    assert [miss.mismatch for miss in search.misses] == [Mismatch("amount >= 100", "amount = 99")]
-    assert search.is_telling
+    assert misses(handle) == [["failed one condition: wanted amount >= 100, got amount = 99"]]
 
 
-def test_events_of_other_executions_rank_last(durable):
+def test_events_of_other_executions_rank_last(durable, admin_client):
     handle, *_ = [waiting.start(order=n) for n in range(1, 7)]
     durable.drain()
     emit(Paid(order=2))
     durable.drain()
-    assert not searches(handle)[0].is_telling
+    assert misses(handle) == [[]]
 
     emit_many([Paid(order=n) for n in (11, 3, 4, 5)])
     durable.drain()
 
-    got = [miss.mismatch.got for miss in searches(handle)[0].misses]
+    got = re.findall("got <code>(.*?)</code>", admin_client.get(url_of(handle)).text)
     assert got == ["order = 11", "order = 5", "order = 4"]
 
 
 def test_event_that_an_earlier_round_took_is_no_miss_and_won_races_have_none(durable):
     handle = waiting.start(rounds=2, order=1)
     durable.drain()
-    emit(Paid(order=1))
+    emit_many([Paid(order=2), Paid(order=1)])
     durable.drain()
 
-    assert [search.misses for search in searches(handle)] == [[]]
+    assert misses(handle) == [[], []]
 
 
 def test_searches_are_bounded_and_go_to_the_latest_waits(durable):
-    handle = waiting.start(rounds=near_misses.MAX_SEARCHES + 3, order=1)
-    durable.advance(timedelta(days=near_misses.MAX_SEARCHES + 2, hours=1))
-    emit(Paid(order=2))
+    most = size("near-miss searches")
+    handle = waiting.start(rounds=most + 3, order=1)
     durable.drain()
+    for _ in range(most + 3):
+        emit(Paid(order=2))
+        durable.advance("1d")
 
-    latest, *others = searches(handle)
-
-    assert (len(latest.misses), len(others)) == (1, near_misses.MAX_SEARCHES - 1)
+    assert [bool(found) for found in misses(handle)] == [False] * 3 + [True] * most

@@ -1,12 +1,10 @@
 import re
 from datetime import timedelta
 
-import pytest
-
 from durable_tasks import Event, emit, emit_many, task
-from durable_tasks.insight.execution import history
-from durable_tasks.models import EmittedEvent, Step
-from durable_tasks.storage.postgres import clock
+from durable_tasks.models import EmittedEvent, Execution
+from tests.support.cli import shown
+from tests.support.engine.by_hand import pass_time
 
 TIME = r"(under )?[\d.]+m?s"
 
@@ -27,13 +25,13 @@ def racing(ctx, pause="0s"):
     ctx.wait_for_any("race", one=one, low=low, nine=Rang.where(n=9), timeout="1h")
 
 
+def races():
+    history = shown(Execution.objects.get(parent=None))["history"]
+    return [record for record in history if record["key"] == "race"]
+
+
 def why():
-    return history.read([Step.objects.filter(key="race", ordinal=0).latest("id")])[0].why
-
-
-@pytest.fixture
-def workers_are_down_for(monkeypatch):
-    return lambda **length: monkeypatch.setattr(clock, "offset", clock.offset + timedelta(**length))
+    return races()[-1]["summary"]
 
 
 def test_first_event(durable):
@@ -93,11 +91,11 @@ def test_order_of_dispatch_beats_the_time_of_emitting(durable):
     )
 
 
-def test_event_in_time_for_late_workers(durable, workers_are_down_for):
+def test_event_in_time_for_late_workers(durable):
     racing.start()
     durable.drain()
     emit(Rang(n=9))
-    workers_are_down_for(hours=3)
+    pass_time("3h")
     assert "the timeout came due 2h ago: the next run settles it" in why()
 
     durable.drain()
@@ -105,10 +103,10 @@ def test_event_in_time_for_late_workers(durable, workers_are_down_for):
     assert why().endswith("which counts although a worker saw it only afterwards.")
 
 
-def test_timeout_names_an_event_that_came_too_late(durable, workers_are_down_for):
+def test_timeout_names_an_event_that_came_too_late(durable):
     racing.start()
     durable.drain()
-    workers_are_down_for(hours=3)
+    pass_time("3h")
     emit(Rang(n=9))
     durable.drain()
 
@@ -131,13 +129,13 @@ def test_timer_and_then_a_mailboxs_second_event(durable):
     emit_many([Rang(n=1), Rang(n=2)])
     durable.drain()
 
-    timed, _, second, still_open = history.read(
-        list(Step.objects.filter(kind="race").order_by("id"))
-    )
+    timed, _, second, still_open = races()
 
-    assert timed.why == "“due” won because its timer came due first, 2h into the race."
-    assert second.branches[0].held.event_id == EmittedEvent.objects.latest("id").id
-    assert still_open.why == "Nothing yet, and no timeout: it waits for as long as that takes."
+    assert timed["summary"] == "“due” won because its timer came due first, 2h into the race."
+    assert second["branches"][0]["brought"].startswith("Rang(n=2)")
+    assert (
+        still_open["summary"] == "Nothing yet, and no timeout: it waits for as long as that takes."
+    )
 
 
 def test_end_of_a_child(durable):

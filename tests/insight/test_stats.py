@@ -5,12 +5,20 @@ import pytest
 from django.db.models import F
 
 from durable_tasks import Event, PermanentError, emit, task
-from durable_tasks.insight import stats
-from durable_tasks.insight.words import roughly
 from durable_tasks.models import EmittedEvent, Execution, Worker
+from tests.support.cli import stats
+from tests.support.engine.by_hand import register_worker
+from tests.support.engine.sizes import size
+from tests.support.sql import query
 
 pytestmark = pytest.mark.django_db
 HOUR = timedelta(hours=1)
+COPIES = """
+INSERT INTO durable_tasks_execution
+    (id, task_name, queue, arguments, created_at, created_xid, ready_at)
+SELECT gen_random_uuid(), task_name, queue, arguments, created_at, created_xid, ready_at
+FROM durable_tasks_execution, generate_series(1, %s)
+"""
 
 
 class Rang(Event):
@@ -37,57 +45,67 @@ def test_backlog_counts_what_is_due_and_ages_by_the_oldest():
     idle.start(), idle.using(queue="mail").start(), idle.using(delay="1h").start()
     Execution.objects.filter(id=old.id).update(ready_at=F("ready_at") - HOUR)
 
-    default, mail = stats.pulse().queues
+    default, mail = stats()["queues"]
 
-    assert [(q.name, q.ready.count) for q in (default, mail)] == [("default", 2), ("mail", 1)]
-    assert default.ready.lag >= HOUR > mail.ready.lag
+    assert [(q["name"], q["backlog"]["count"]) for q in (default, mail)] == [
+        ("default", 2),
+        ("mail", 1),
+    ]
+    assert default["backlog"]["lag"] >= 3600 > mail["backlog"]["lag"]
 
 
 def test_count_that_stops_at_its_limit_says_so():
-    idle.start_many([()] * 3)
+    def backlog():
+        found = stats()["queues"][0]["backlog"]
+        return found["count"], found["capped"]
 
-    assert not stats.pulse(count_limit=4).queues[0].ready.capped
-    capped = stats.pulse(count_limit=2).queues[0].ready
-    assert (capped.count, capped.capped) == (2, True)
+    most = size("backlog counted")
+    idle.start()
+    query(COPIES, most - 2)
+    assert backlog() == (most - 1, False)
+
+    idle.start_many([()] * 2)
+
+    assert backlog() == (most, True)
 
 
 def test_dispatch_lag_is_the_age_of_the_oldest_pending_event(durable):
     emit(Rang(n=1))
     EmittedEvent.objects.update(emitted_at=F("emitted_at") - HOUR)
-    assert stats.pulse().outbox.lag >= HOUR
+    assert stats()["dispatch"]["lag"] >= 3600
 
     durable.drain()
 
-    assert stats.pulse().outbox.lag == timedelta(0)
+    assert stats()["dispatch"]["lag"] == 0
 
 
 def test_no_worker_is_a_problem_only_while_work_is_due():
     idle.using(delay="30m").start()
-    assert stats.read().problems == []
+    assert stats()["problems"] == []
 
     Execution.objects.update(wake_at=F("wake_at") - HOUR)
     idle.start(), emit(Rang(n=1))
 
-    (problem,) = stats.read().problems
+    (problem,) = stats()["problems"]
     assert "No worker is alive, and work is due: 1 execution, 1 event, 1 timer." in problem
 
 
-def test_silent_worker_does_not_count(register_worker):
+def test_silent_worker_does_not_count():
     register_worker(idle)
     idle.start()
-    assert stats.read().problems == []
+    assert stats()["problems"] == []
 
     Worker.objects.update(heartbeat_at=F("heartbeat_at") - HOUR)
 
-    assert "No worker is alive" in stats.read().problems[0]
+    assert "No worker is alive" in stats()["problems"][0]
 
 
-def test_unserved_queue_and_unknown_task_are_named(register_worker):
+def test_unserved_queue_and_unknown_task_are_named():
     register_worker(idle, queues=["default"])
     register_worker(failing, queues=["other"])
     idle.start(), idle.using(queue="mail").start(), failing.start("x")
 
-    unknown, unserved = stats.read().problems
+    unknown, unserved = stats()["problems"]
 
     assert f"queue 'default' knows the task {failing.name!r}, which has 1 execution" in unknown
     assert "serves the queue 'mail'" in unserved
@@ -98,7 +116,7 @@ def test_failures_that_differ_in_numbers_and_ids_are_one_group(durable):
         failing.start(message)
     durable.drain()
 
-    assert [(g.count, g.error_type, g.message) for g in stats.read().failures] == [
+    assert [(g["count"], g["error_type"], g["message"]) for g in stats()["failures"]] == [
         (3, "PermanentError", "no order 12"),
         (1, "PermanentError", 'said "no"\n'),
     ]
@@ -109,7 +127,7 @@ def test_long_message_is_cut_wherever_the_cut_falls(durable):
         failing.start("x" * padding + "\x1b" * 100)
     durable.drain()
 
-    assert [g.message[-2:] for g in stats.read().failures] == ["\x1b…"] * 6
+    assert [g["message"][-2:] for g in stats()["failures"]] == ["\x1b…"] * 6
 
 
 def test_shares_count_each_branchs_wins(durable):
@@ -119,15 +137,11 @@ def test_shares_count_each_branchs_wins(durable):
     emit(Rang(n=1)), cancelled.cancel()
     durable.drain()
 
-    (race,) = stats.read().races
+    (race,) = stats()["races"]
 
-    assert (race.task_name, race.key) == (racing.name, "race")
-    assert (race.wins, race.open, race.undecided) == ({'the "bell"': 2, "timeout": 1}, 1, 1)
-
-
-@pytest.mark.parametrize(
-    ("seconds", "text"),
-    [(0, "under 1ms"), (0.0404, "40ms"), (2.54, "2.5s"), (-61, "1m 1s"), (86_399, "1d")],
-)
-def test_lengths_of_time_are_rounded(seconds, text):
-    assert roughly(timedelta(seconds=seconds)) == text
+    assert (race["task_name"], race["key"]) == (racing.name, "race")
+    assert (race["wins"], race["open"], race["undecided"]) == (
+        {'the "bell"': 2, "timeout": 1},
+        1,
+        1,
+    )

@@ -9,10 +9,10 @@ import django
 import pytest
 
 from durable_tasks import Task, conf, emit, signals
-from durable_tasks.client import registry
 from durable_tasks.models import Execution, FailedAttempt
 from durable_tasks.values import classes
 from tests.manual import stand_ins
+from tests.support.engine.registries import own_tasks
 from tests.support.manual import PAGES, samples
 from tests.support.processes import ROOT
 
@@ -24,14 +24,13 @@ ARGUMENTS = {int: 42, str: "text", list[int]: [42, 43]}
 @pytest.fixture
 def module(monkeypatch):
     """A module for one page's samples. Their tasks, events and receivers go with it."""
-    monkeypatch.setattr(registry, "_tasks", {})
-    monkeypatch.setattr(registry, "_origins", {})
     monkeypatch.setattr(signals.execution_finished, "receivers", [])
     monkeypatch.setitem(sys.modules, "sample", page := ModuleType("sample"))
     events = dict(classes.EVENT_CLASSES)
     classes.EVENT_CLASSES.clear()
     vars(page).update(stand_ins.names())
-    yield page
+    with own_tasks():
+        yield page
     classes.EVENT_CLASSES.clear()
     classes.EVENT_CLASSES.update(events)
 

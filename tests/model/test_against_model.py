@@ -20,7 +20,7 @@ from durable_tasks.models import Subscription
 from durable_tasks.testing import Durable
 from tests.model import model, workflow
 from tests.model.scripts import TOPICS, scripts
-from tests.storage.by_hand import dispatch_all, pass_time
+from tests.support.engine.by_hand import dispatch_all, pass_time
 from tests.values.properties import seeded
 
 # What the workers get done before the next thing happens.

@@ -10,10 +10,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
 
-from durable_tasks import Event, Retry, current_step, emit, signals, task
-from durable_tasks.client import middleware
-from durable_tasks.storage.postgres import notify
+from durable_tasks import Event, Retry, current_step, emit, task
 from durable_tasks.telemetry import OpenTelemetryMiddleware
+from tests.support.engine.process_state import forget_receivers, fresh_middleware, pass_for_a_worker
 from tests.support.notes import note, until_noted
 
 
@@ -32,11 +31,9 @@ class Recording(OpenTelemetryMiddleware):
 
 @pytest.fixture
 def telemetry(settings, monkeypatch):
-    for name in (*signals.__all__[1:], "_wait_ended"):
-        monkeypatch.setattr(getattr(signals, name), "receivers", [])
-    middleware._load.cache_clear()
+    forget_receivers(monkeypatch)
     settings.DURABLE_TASKS = {"MIDDLEWARE": [f"{__name__}.Recording"]}
-    (installed,) = middleware.installed().values()
+    (installed,) = fresh_middleware()
     return installed
 
 
@@ -109,7 +106,7 @@ def test_a_worker_reports_backlog_and_lag(db, telemetry, monkeypatch):
     parent.using(queue="slow").start_many([(), ()])
     emit(Nod())
     assert telemetry.reader.get_metrics_data() is None
-    monkeypatch.setattr(notify, "local_receivers", [print])
+    pass_for_a_worker(monkeypatch)
 
     (backlog,) = telemetry.points("queue.backlog")
     assert (backlog.attributes["queue"], backlog.value) == ("slow", 2)
@@ -118,8 +115,7 @@ def test_a_worker_reports_backlog_and_lag(db, telemetry, monkeypatch):
 
 
 def test_a_queue_that_has_emptied_reports_zero(durable, telemetry, monkeypatch):
-    monkeypatch.setattr(notify, "local_receivers", [print])
-    monkeypatch.setattr("durable_tasks.telemetry._PULSE_LASTS", -1)
+    pass_for_a_worker(monkeypatch)
     handle = parent.using(queue="slow").start()
     assert [point.value for point in telemetry.points("queue.backlog")] == [1]
 

@@ -23,6 +23,7 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.telemetry import OpenTelemetryMiddleware
+from tests.support.engine.process_state import forget_receivers
 from tests.support.notes import note, notes
 
 pytestmark = pytest.mark.django_db
@@ -74,8 +75,7 @@ class Tracing(OpenTelemetryMiddleware):
 
 @pytest.fixture
 def with_middleware(settings, monkeypatch):
-    for name in (*signals.__all__[1:], "_wait_ended"):
-        monkeypatch.setattr(getattr(signals, name), "receivers", [])
+    forget_receivers(monkeypatch)
     paths = [f"{__name__}.{name}" for name in ("Watching", "Tracing", "Inner")]
     settings.DURABLE_TASKS = {"MIDDLEWARE": paths}
     seen.clear()

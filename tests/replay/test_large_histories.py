@@ -4,7 +4,7 @@ import pytest
 
 from durable_tasks import Cancelled, ExecutionFailed, Status, emit, emit_many, task
 from tests.admin.pages import url_of
-from tests.storage.events import Decided, Replied
+from tests.support.events import Decided, Replied
 from tests.support.notes import note, notes
 
 pytestmark = pytest.mark.django_db

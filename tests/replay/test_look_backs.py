@@ -6,17 +6,18 @@ import pytest
 from django.utils import timezone
 
 from durable_tasks import Status, TimedOut, WaitTimeout, Winner, emit, emit_many, task
-from durable_tasks.storage.dispatch import dispatching, look_backs, matching
-from tests.storage.by_hand import (
+from tests.support.engine.by_hand import (
     claim_ready,
+    dispatch,
     dispatch_all,
-    meetings,
+    look_back,
     pass_time,
     run,
     run_ready,
     wake_sleepers,
 )
-from tests.storage.events import Decided, Replied
+from tests.support.events import Decided, Replied
+from tests.support.meetings import meetings
 
 
 def say(texts, approval=1):
@@ -83,14 +84,14 @@ def test_a_look_back_skips_duplicates(durable):
 @pytest.mark.parametrize(
     "limit",
     [
-        (look_backs, "PAGE", 2),
-        (matching, "MAX_CHECKS", 1),
-        (matching, "MAX_MATCHES", 2),
+        ("look-back page", 2),
+        ("checks per match", 1),
+        ("hits per match", 2),
     ],
-    ids=lambda limit: limit[1],
+    ids=lambda limit: limit[0],
 )
-def test_a_look_back_in_pages_keeps_order_while_new_events_flow(durable, monkeypatch, limit):
-    monkeypatch.setattr(*limit)
+def test_a_look_back_in_pages_keeps_order_while_new_events_flow(durable, shrink, limit):
+    shrink(*limit)
     for old, new in ("aA", "bB", "cC", "dD"):
         say(old, 1)
         say(new, 2)
@@ -98,7 +99,7 @@ def test_a_look_back_in_pages_keeps_order_while_new_events_flow(durable, monkeyp
     handles = collects.start_many([("1d", 1), ("150m", 1), ("1d", 2), ("1d", 3)])
     run_ready()
     for text in "efg":
-        look_backs.look_back()
+        look_back()
         say(text)
         dispatch_all()
 
@@ -204,13 +205,13 @@ def test_each_event_comes_once_wherever_a_look_back_meets_dispatch(durable, conn
 
         def subscribe_and_look_back(claim=claim):
             run(claim)
-            look_backs.look_back()
+            look_back()
 
         if interrupted == "dispatch":
-            meet(dispatching.dispatch, subscribe_and_look_back)
+            meet(dispatch, subscribe_and_look_back)
         else:
             run(claim)
-            meet(look_backs.look_back, dispatching.dispatch)
+            meet(look_back, dispatch)
         say("c", number)
 
         assert collected(durable, handle) == ["abc"]
@@ -229,7 +230,7 @@ def test_the_end_of_a_look_back_wakes_a_race_wherever_they_meet(durable, connect
         run_ready()
         wake_sleepers("1m")
         claimed = claim_ready()
-        meet(look_backs.look_back, lambda claimed=claimed: run(*claimed))
+        meet(look_back, lambda claimed=claimed: run(*claimed))
         durable.drain()
 
         assert handle.result() == TimedOut()

@@ -11,19 +11,17 @@ from durable_tasks import (
     emit_many,
     task,
 )
-from durable_tasks.storage.dispatch import look_backs
-from durable_tasks.storage.dispatch.dispatching import dispatch
-from durable_tasks.storage.waits import mailboxes
-from tests.storage.by_hand import (
+from tests.support.engine.by_hand import (
     claim_ready,
+    dispatch,
     dispatch_all,
     listening,
-    meetings,
     run,
     run_ready,
     wake_sleepers,
 )
-from tests.storage.events import Decided, Nudged, Replied
+from tests.support.events import Decided, Nudged, Replied
+from tests.support.meetings import meetings
 
 
 def say(texts):
@@ -234,11 +232,9 @@ def reads_late(ctx, since=None):
 
 @pytest.mark.parametrize("page", [2, 1000])
 @pytest.mark.parametrize("since", [None, "1d"])
-def test_a_mailbox_that_fills_up_still_yields_everything_in_order(
-    durable, monkeypatch, since, page
-):
-    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 3)
-    monkeypatch.setattr(look_backs, "PAGE", page)
+def test_a_mailbox_that_fills_up_still_yields_everything_in_order(durable, shrink, since, page):
+    shrink("mailbox backlog", 3)
+    shrink("look-back page", page)
     say("abcd")
     durable.drain()
     handle = reads_late.start(since)
@@ -256,9 +252,9 @@ def needs_both(ctx):
     return list(ctx.wait_for_all("both", reply=replies, later=ctx.timer("later", "1m")))
 
 
-def test_a_look_back_that_ends_by_filling_its_mailbox_wakes_a_wait_for_many(durable, monkeypatch):
-    monkeypatch.setattr(mailboxes, "MAX_BACKLOG", 3)
-    monkeypatch.setattr(look_backs, "PAGE", 3)
+def test_a_look_back_that_ends_by_filling_its_mailbox_wakes_a_wait_for_many(durable, shrink):
+    shrink("mailbox backlog", 3)
+    shrink("look-back page", 3)
     say("abcdefg")
     durable.drain()
     handle = needs_both.start()

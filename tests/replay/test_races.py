@@ -19,9 +19,15 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Execution
-from durable_tasks.storage.upkeep import timers
-from tests.storage.by_hand import dispatch_all, listening, pass_time, run_ready, wake_sleepers
-from tests.storage.events import Decided, Nudged, Replied
+from tests.support.engine.by_hand import (
+    dispatch_all,
+    fire_timers,
+    listening,
+    pass_time,
+    run_ready,
+    wake_sleepers,
+)
+from tests.support.events import Decided, Nudged, Replied
 
 
 @task
@@ -244,7 +250,7 @@ def test_a_timeout_does_not_wait_for_events_emitted_after_it(durable):
     durable.drain()
     pass_time("25h")
     emit(Nudged())
-    timers.fire()
+    fire_timers()
     run_ready()
 
     assert outcome(durable, handle) == TimedOut()

@@ -7,10 +7,16 @@ import pytest
 
 from durable_tasks import Status, Winner, emit, task
 from durable_tasks.models import Execution, Step, Subscription
-from durable_tasks.storage.dispatch.dispatching import dispatch
-from durable_tasks.storage.upkeep import timers
-from tests.storage.by_hand import claim_ready, meetings, pass_time, run, wake_sleepers
-from tests.storage.events import Decided, Replied
+from tests.support.engine.by_hand import (
+    claim_ready,
+    dispatch,
+    fire_timers,
+    pass_time,
+    run,
+    wake_sleepers,
+)
+from tests.support.events import Decided, Replied
+from tests.support.meetings import meetings
 from tests.support.notes import note, notes
 from tests.support.waiting import until, until_blocked
 
@@ -83,7 +89,7 @@ def test_the_event_wins_wherever_dispatch_and_registration_meet(
 
 def test_an_event_in_time_wins_wherever_a_late_timeout_meets_its_dispatch(durable, connect):
     def time_out():
-        timers.fire()
+        fire_timers()
         run(*claim_ready())
 
     for meet in meetings(connect):

@@ -11,15 +11,9 @@ from durable_tasks import (
     get_execution,
     task,
 )
-from durable_tasks.storage.dispatch import look_backs
-from tests.storage.by_hand import (
-    claim_ready,
-    meetings,
-    run,
-    run_ready,
-    wake_sleepers,
-)
-from tests.storage.events import Decided
+from tests.support.engine.by_hand import claim_ready, look_back, run, run_ready, wake_sleepers
+from tests.support.events import Decided
+from tests.support.meetings import meetings
 
 
 @task
@@ -153,7 +147,7 @@ def test_an_end_is_heard_wherever_it_meets_the_look_up(durable, connect, interru
         run_ready()
         wake_sleepers("1h")
         (claim,) = claim_ready()
-        parts = [look_backs.look_back, lambda claim=claim: run(claim)]
+        parts = [look_back, lambda claim=claim: run(claim)]
         meet(*(parts if interrupted == "look-up" else reversed(parts)))
         durable.drain()
 

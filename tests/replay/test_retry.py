@@ -18,7 +18,7 @@ from durable_tasks import (
     emit,
     task,
 )
-from tests.storage.by_hand import run_ready
+from tests.support.engine.by_hand import run_ready
 from tests.support.notes import note, notes
 
 TWICE = Retry(attempts=2, delay=0)

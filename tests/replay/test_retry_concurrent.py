@@ -1,13 +1,11 @@
 """`retry()` beside other transactions."""
 
-from datetime import timedelta
-
 import pytest
 
 from durable_tasks import ExecutionNotFound, Retry, RetryRefused, Status, emit, task
-from durable_tasks.storage.upkeep import retention
-from tests.storage.by_hand import meetings
-from tests.storage.events import Replied
+from tests.support.engine.by_hand import prune_executions
+from tests.support.events import Replied
+from tests.support.meetings import meetings
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -49,7 +47,7 @@ def parent(ctx):
 
 def test_a_retry_and_the_pruner_never_deadlock(durable, connect):
     def prune():
-        list(retention.prune_executions(timedelta(days=1), timedelta(0)))
+        list(prune_executions("1d"))
 
     for meet in meetings(connect):
         handle = parent.start()

@@ -13,8 +13,8 @@ from durable_tasks import (
     emit_many,
     task,
 )
-from tests.storage.by_hand import dispatch_all, listening, pass_time, run_ready
-from tests.storage.events import Decided, Replied
+from tests.support.engine.by_hand import dispatch_all, listening, pass_time, run_ready
+from tests.support.events import Decided, Replied
 
 
 @task

@@ -6,8 +6,8 @@ import pytest
 from django.utils import timezone
 
 from durable_tasks import Status, TimedOut, Winner, emit, task
-from tests.storage.by_hand import pass_time, run_ready, wake_sleepers
-from tests.storage.events import Decided, Replied
+from tests.support.engine.by_hand import pass_time, run_ready, wake_sleepers
+from tests.support.events import Decided, Replied
 
 
 @task

@@ -11,18 +11,18 @@ from durable_tasks import (
     emit_many,
     task,
 )
-from durable_tasks.storage.dispatch.dispatching import dispatch
-from tests.storage.by_hand import (
+from tests.support.engine.by_hand import (
     claim_ready,
+    dispatch,
     dispatch_all,
     listening,
-    meetings,
     pass_time,
     run,
     run_ready,
     wake_sleepers,
 )
-from tests.storage.events import Decided
+from tests.support.events import Decided
+from tests.support.meetings import meetings
 
 
 def vote(*names):

@@ -8,8 +8,9 @@ from durable_tasks.models import EmittedEvent, Worker
 from durable_tasks.storage.runs import commit
 from durable_tasks.storage.upkeep import workers
 from durable_tasks.storage.writes import Signal
-from tests.storage.by_hand import claim_ready, meetings, run
-from tests.storage.events import Decided, Nudged, Replied
+from tests.support.engine.by_hand import claim_ready, run
+from tests.support.events import Decided, Nudged, Replied
+from tests.support.meetings import meetings
 from tests.support.notes import note, notes
 
 

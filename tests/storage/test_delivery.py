@@ -4,10 +4,9 @@ import pytest
 from django.db import transaction
 
 from durable_tasks import Status, TimedOut, WaitTimeout, emit, emit_many, task
-from durable_tasks.storage import sizes
-from durable_tasks.storage.dispatch import dispatching, matching
-from tests.storage.by_hand import claim_ready, dispatch_all, meetings, run, run_ready
-from tests.storage.events import Decided, Replied
+from tests.support.engine.by_hand import claim_ready, dispatch, dispatch_all, run, run_ready
+from tests.support.events import Decided, Replied
+from tests.support.meetings import meetings
 
 
 @task
@@ -140,17 +139,17 @@ def test_an_event_that_nobody_heard_still_holds_its_dedupe_key(durable):
     "limit",
     [
         None,
-        (dispatching, "BATCH", 3),
-        (dispatching, "MAX_LISTENERS", 1),
-        (matching, "MAX_CHECKS", 2),
-        (matching, "MAX_MATCHES", 3),
+        ("dispatch batch", 3),
+        ("listeners per dispatch", 1),
+        ("checks per match", 2),
+        ("hits per match", 3),
         # Every delivery is postponed.
-        (sizes, "BATCH", 1),
+        ("bytes per batch", 1),
     ],
 )
-def test_emit_many_keeps_its_order_however_dispatch_is_cut_up(durable, monkeypatch, limit):
+def test_emit_many_keeps_its_order_however_dispatch_is_cut_up(durable, shrink, limit):
     if limit:
-        monkeypatch.setattr(*limit)
+        shrink(*limit)
     handles = collects.start_many([(), ()])
     durable.drain()
     texts = list("qwertyuiop")
@@ -163,13 +162,13 @@ def test_emit_many_keeps_its_order_however_dispatch_is_cut_up(durable, monkeypat
 def test_a_second_dispatcher_never_delivers_an_event_again_or_out_of_order(durable, connect):
     def say_and_dispatch():
         say("second")
-        dispatching.dispatch()
+        dispatch()
 
     for meet in meetings(connect):
         handle = collects.start()
         durable.drain()
         say("first")
-        meet(dispatching.dispatch, say_and_dispatch)
+        meet(dispatch, say_and_dispatch)
 
         assert collected(durable, handle) == ["first", "second"]
 
@@ -189,7 +188,7 @@ def test_a_subscription_made_in_the_middle_of_a_dispatch_gets_the_next_event(dur
             run(*claimed)
             emit(Replied(approval=number, text="after"))
 
-        meet(dispatching.dispatch, subscribe_and_emit)
+        meet(dispatch, subscribe_and_emit)
         durable.drain()
 
         assert handle.result().text == "after"
@@ -200,7 +199,7 @@ def test_an_execution_cancelled_in_the_middle_of_a_dispatch_stays_cancelled(dura
         handle = waits.start(1)
         durable.drain()
         emit(Replied())
-        meet(dispatching.dispatch, lambda handle=handle: handle.cancel(force=True))
+        meet(dispatch, lambda handle=handle: handle.cancel(force=True))
         durable.drain()
 
         assert handle.status() == Status.CANCELLED

@@ -4,19 +4,17 @@ import pytest
 
 from durable_tasks import Status, TimedOut, Winner, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Execution
-from durable_tasks.storage.dispatch import dispatching, look_backs
-from durable_tasks.storage.upkeep import timers
-from tests.storage.by_hand import pass_time, run_ready
-from tests.storage.events import Decided, Replied
+from tests.support.engine.by_hand import dispatch, fire_timers, look_back, pass_time, run_ready
+from tests.support.events import Decided, Replied
 
 
 @pytest.fixture(autouse=True)
-def small_pages(monkeypatch):
-    monkeypatch.setattr(dispatching, "MAX_LISTENERS", 4)
+def small_pages(shrink):
+    shrink("listeners per dispatch", 4)
 
 
 def serve_one_page():
-    dispatching.dispatch()
+    dispatch()
     woken = Execution.objects.filter(status=Status.PENDING).count()
     assert woken and Execution.objects.filter(status=Status.WAITING).exists()
 
@@ -31,7 +29,7 @@ def test_everyone_gets_the_event_and_no_later_one_overtakes_it(durable, size):
     handles = races.start_many([()] * size)
     durable.drain()
     emit_many([Decided(by="ann"), Replied(), Decided(by="bob")])
-    while dispatching.dispatch():
+    while dispatch():
         run_ready()
 
     assert {handle.result() for handle in handles} == {Winner("decision", Decided(by="ann"))}
@@ -46,7 +44,7 @@ def test_an_older_event_that_commits_meanwhile_does_not_overtake_it(durable, con
     emit(Decided())
     serve_one_page()
     view.commit()
-    while dispatching.dispatch():
+    while dispatch():
         run_ready()
 
     assert {handle.result().key for handle in handles} == {"decision"}
@@ -62,7 +60,7 @@ def test_a_page_never_parts_the_branches_of_one_race(durable):
     handles = overlapping.start_many([()] * 7)
     durable.drain()
     emit(Decided())
-    while dispatching.dispatch():
+    while dispatch():
         run_ready()
 
     assert [handle.result() for handle in handles] == ["first"] * 7
@@ -73,8 +71,8 @@ def test_a_timeout_waits_for_the_pages_of_an_earlier_event(durable):
     durable.drain()
     emit(Decided())
     pass_time("2h")
-    while dispatching.dispatch():
-        timers.fire()
+    while dispatch():
+        fire_timers()
         run_ready()
 
     assert {handle.result() for handle in handles} == {Winner("decision", Decided())}
@@ -101,10 +99,10 @@ def test_a_newcomer_gets_a_half_served_event_once_if_it_looks_back(durable, plac
     emit(Replied(text="half served"))
     serve_one_page()
     pass_time("1m")
-    timers.fire()
+    fire_timers()
     run_ready()
     emit(Replied(text="next"))
-    while look_backs.look_back() + dispatching.dispatch():
+    while look_back() + dispatch():
         pass
     durable.advance("2h")
 

@@ -4,9 +4,8 @@ import pytest
 from django.db import connection
 
 from durable_tasks import Status, emit, task
-from durable_tasks.storage.upkeep import moves
-from tests.storage.by_hand import dispatch_all, run_ready
-from tests.storage.events import Replied
+from tests.support.engine.by_hand import dispatch_all, notice_a_move, run_ready
+from tests.support.events import Replied
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -62,7 +61,7 @@ def test_an_event_that_was_pending_at_the_move_reaches_only_earlier_waits(durabl
     emit(Replied(text="old"))
     move_to_a_younger_server()
     later = listener.start()
-    moves.catch_up()
+    notice_a_move()
     run_ready()
     dispatch_all()
     durable.drain()

@@ -10,7 +10,7 @@ from django.db import connection
 from durable_tasks import Cron, Status, TimedOut, emit, emit_many, schedule, task
 from durable_tasks.models import Execution, SetAside
 from tests.admin.pages import OVERVIEW_URL, section
-from tests.storage.events import Replied
+from tests.support.events import Replied
 
 pytestmark = pytest.mark.django_db
 

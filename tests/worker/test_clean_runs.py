@@ -18,7 +18,6 @@ from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
 from durable_tasks import ExecutionFailed, Retry, emit, task
-from durable_tasks.worker.runs.session_reset import changes_session
 from tests.faults.helpers import column
 from tests.faults.workflows import Ping
 from tests.support.notes import note, notes
@@ -199,24 +198,6 @@ def test_where_a_pooler_may_be_only_a_changed_session_is_replaced(in_turn, setti
     )
     assert after == before
     assert first == kept != last
-
-
-@pytest.mark.parametrize(
-    ("sql", "changes"),
-    [
-        ("/* tenant */ set search_path = a", True),
-        ("SELECT 1; SET ROLE a", True),
-        ("SELECT set_config(%s, %s, false)", True),
-        ("SELECT pg_try_advisory_lock(1)", True),
-        ("SELECT 1 INTO TEMP a", True),
-        ("PRAGMA foreign_keys = OFF", True),
-        ("UPDATE a\nSET b = 1", False),
-        ("SET  LOCAL a = 1; SET CONSTRAINTS ALL DEFERRED", False),
-        ("SELECT set_config('a', %s, true), pg_advisory_xact_lock(1)", False),
-    ],
-)
-def test_a_statement_s_text_tells_whether_it_changes_the_session(sql, changes):
-    assert changes_session(sql) is changes
 
 
 def test_a_run_that_leaves_the_database_alone_sends_it_nothing(in_turn, connect):

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection, transaction
 
 from durable_tasks import Event, Retry, Status, TimedOut, current_step, emit, task
-from durable_tasks.storage.postgres import notify
+from tests.support.engine.process_state import notify_only_once
 from tests.support.notes import note, notes
 from tests.support.waiting import listeners, until, until_status
 
@@ -64,10 +64,7 @@ def test_every_kind_of_work_reaches_an_idle_worker(start_worker, settings):
 
 
 def test_what_a_sender_keeps_quiet_about_reaches_an_idle_worker(start_worker, monkeypatch):
-    # So long that only the first start and the first emit notify.
-    monkeypatch.setattr(notify, "LOOK_EVERY", 3_600)
-    monkeypatch.setattr(notify, "_quiet_until", dict.fromkeys(notify.Topic, 0.0))
-    monkeypatch.setattr(notify, "QUIET_IN_A_STREAM", 3_600)
+    notify_only_once(monkeypatch)
     until(lambda: not listeners())
     start_worker(POLL_INTERVAL="1h", LEASE="1h")
     # A new listener has the worker look for a while too.

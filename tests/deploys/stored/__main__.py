@@ -19,7 +19,7 @@ def main():
     django.setup()
     from django.test.utils import setup_databases, teardown_databases
 
-    from durable_tasks.testing.kit import Durable
+    from durable_tasks.testing import Durable
     from tests.deploys.stored import scene, snapshot
 
     databases = setup_databases(verbosity=0, interactive=False, serialized_aliases=())

@@ -1,11 +1,8 @@
 """Brings executions into every state that a snapshot should hold."""
 
-from unittest.mock import patch
-
 from durable_tasks import Debounce, emit, schedule
-from durable_tasks.client import registry
-from durable_tasks.storage.runs import claims
-from durable_tasks.storage.upkeep import timers, workers
+from tests.support.engine.by_hand import claim_ready, fire_everything_due
+from tests.support.engine.registries import own_tasks
 
 
 def arrange(durable, code):
@@ -60,9 +57,7 @@ def arrange(durable, code):
 
 def _claim_when_due(durable, code):
     """Leave `interrupted` claimed by a worker that never comes back."""
-    with patch.dict(registry._tasks):
-        del registry._tasks[code.interrupted.name]
+    with own_tasks(keep=lambda task: task.name != code.interrupted.name):
         durable.advance("2m")
-    scope = claims.Scope([code.interrupted.name])
-    timers.fire_all(timers.agenda(scope.task_names), scope.task_names)
-    assert claims.claim(workers.register(scope, 1), scope, 1).claims
+    fire_everything_due(code.interrupted)
+    assert claim_ready(code.interrupted)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from django.db import transaction
 
-from durable_tasks.storage.postgres import clock
 from tests.deploys.scratch import migrate, migration_names, sql, tables
 from tests.deploys.versions import loaded
+from tests.support.engine.by_hand import now, set_clock
 
 FOLDER = Path(__file__).parent
 
@@ -29,7 +29,7 @@ def dump(executions):
     sql("UPDATE durable_tasks_worker SET hostname = 'worker-1', pid = 1")
     head = {
         "migration": migration_names()[-1],
-        "written_at": (_now() + clock.offset).isoformat(),
+        "written_at": now().isoformat(),
         "executions": {label: str(handle.id) for label, handle in executions.items()},
         "sequences": dict(sql(_SEQUENCES)),
     }
@@ -60,7 +60,7 @@ def load(path):
             )
     for name, value in head["sequences"].items():
         sql("SELECT setval(%s, %s)", [name, value])
-    clock.offset = datetime.fromisoformat(head["written_at"]) - _now()
+    set_clock(datetime.fromisoformat(head["written_at"]) - _now())
     return head["executions"]
 
 

@@ -1,0 +1,36 @@
+"""Which tasks and events this process knows, for tests that change from one release to another."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from durable_tasks.client import registry
+from durable_tasks.values import classes
+
+
+def forget_tasks(keep=lambda task: False):
+    """What is defined from here on is another release. Use it inside `own_tasks`."""
+    for task in list(registry.tasks()):
+        if not keep(task):
+            del registry._tasks[task.name], registry._origins[task.name]
+
+
+@contextmanager
+def own_tasks(keep=lambda task: False):
+    """Only the tasks to keep are known in the block, and none that it defines outlives it."""
+    with patch.dict(registry._tasks), patch.dict(registry._origins):
+        forget_tasks(keep)
+        yield
+
+
+@contextmanager
+def empty_registries():
+    """No task or event is known in the block, and none that it defines outlives it."""
+    with (
+        own_tasks(),
+        patch.dict(classes.EVENT_CLASSES, clear=True),
+        patch.dict(classes.EVENT_NAMES, clear=True),
+    ):
+        try:
+            yield
+        finally:
+            classes.reference_to.cache_clear()

@@ -1,0 +1,47 @@
+"""The engine's batch sizes and bounds by name, so that a few rows can cross them."""
+
+from importlib import import_module
+
+import pytest
+
+SIZES = {
+    "dispatch batch": "storage.dispatch.dispatching.BATCH",
+    "listeners per dispatch": "storage.dispatch.dispatching.MAX_LISTENERS",
+    "checks per match": "storage.dispatch.matching.MAX_CHECKS",
+    "hits per match": "storage.dispatch.matching.MAX_MATCHES",
+    "look-back page": "storage.dispatch.look_backs.PAGE",
+    "bytes per batch": "storage.sizes.BATCH",
+    "mailbox backlog": "storage.waits.mailboxes.MAX_BACKLOG",
+    "branches per wait": "replay.branches.MAX_BRANCHES",
+    "grouping batch": "storage.runs.grouping.BATCH",
+    "schedule batch": "storage.upkeep.schedules.BATCH",
+    "refresh batch": "storage.upkeep.refreshes.BATCH",
+    "prune batch": "storage.upkeep.retention.BATCH",
+    "rows per prune": "storage.upkeep.retention.MAX_ROWS",
+    "replay check page": "replay.check.PAGE",
+    "backlog counted": "insight.load.COUNT_LIMIT",
+    "list shortlist": "insight.listing.SHORTLIST",
+    "list window": "insight.listing.WINDOW",
+    "race list window": "insight.race_list.WINDOW",
+    "receivers counted": "insight.event_log.MAX_RECEIVERS",
+    "continuations shown": "insight.execution.timeline.STRETCH",
+    "branches shown": "insight.execution.branches.MAX_SHOWN",
+    "near-miss searches": "insight.execution.near_misses.MAX_SEARCHES",
+    "admin page": "admin.paging.PAGE_SIZE",
+    "actions at once": "admin.acting.MAX_AT_ONCE",
+}
+
+
+def size(name):
+    return getattr(*_place(name))
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """`shrink("dispatch batch", 3)` holds until the test ends, and in this process only."""
+    return lambda name, value: monkeypatch.setattr(*_place(name), value)
+
+
+def _place(name):
+    module, _, constant = SIZES[name].rpartition(".")
+    return import_module(f"durable_tasks.{module}"), constant
