@@ -2,6 +2,7 @@ import pytest
 from django.db import connection
 
 from tests.support.engine.by_hand import set_clock
+from tests.support.engine.registries import hidden_tasks
 from tests.support.engine.sizes import shrink  # noqa: F401
 from tests.support.processes import WorkerProcess
 from tests.support.threads import OtherConnection
@@ -44,6 +45,18 @@ def start_worker(request, transactional_db, tmp_path):
         # A killed worker's last statement runs on, and could deadlock with emptying the tables.
         with connection.cursor() as cursor:
             cursor.execute(END_WORKERS_BACKENDS)
+
+
+@pytest.fixture(autouse=True)
+def no_other_tests_tasks(request):
+    """Their triggers would fire here too, and every drain would declare them all."""
+    here = (request.module.__name__, request.function.__module__)
+
+    def is_anothers(task):
+        return ".test_" in task.func.__module__ and task.func.__module__ not in here
+
+    with hidden_tasks(is_anothers):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 from durable_tasks import Debounce, emit, schedule
 from tests.support.engine.by_hand import claim_ready, fire_everything_due
-from tests.support.engine.registries import own_tasks
+from tests.support.engine.registries import hidden_tasks
 
 
 def arrange(durable, code):
@@ -57,7 +57,7 @@ def arrange(durable, code):
 
 def _claim_when_due(durable, code):
     """Leave `interrupted` claimed by a worker that never comes back."""
-    with own_tasks(keep=lambda task: task.name != code.interrupted.name):
+    with hidden_tasks(lambda task: task.name == code.interrupted.name):
         durable.advance("2m")
     fire_everything_due(code.interrupted)
     assert claim_ready(code.interrupted)

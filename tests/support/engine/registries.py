@@ -7,18 +7,32 @@ from durable_tasks.client import registry
 from durable_tasks.values import classes
 
 
-def forget_tasks(keep=lambda task: False):
+def forget_tasks():
     """What is defined from here on is another release. Use it inside `own_tasks`."""
-    for task in list(registry.tasks()):
-        if not keep(task):
-            del registry._tasks[task.name], registry._origins[task.name]
+    registry._tasks.clear()
+    registry._origins.clear()
+
+
+@contextmanager
+def hidden_tasks(is_hidden):
+    names = [task.name for task in registry.tasks() if is_hidden(task)]
+    tasks = {name: registry._tasks.pop(name) for name in names}
+    origins = {name: registry._origins.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        registry._tasks.update(tasks)
+        registry._origins.update(origins)
 
 
 @contextmanager
 def own_tasks(keep=lambda task: False):
     """Only the tasks to keep are known in the block, and none that it defines outlives it."""
-    with patch.dict(registry._tasks), patch.dict(registry._origins):
-        forget_tasks(keep)
+    with (
+        patch.dict(registry._tasks),
+        patch.dict(registry._origins),
+        hidden_tasks(lambda task: not keep(task)),
+    ):
         yield
 
 
