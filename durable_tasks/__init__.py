@@ -5,7 +5,8 @@ from durable_tasks.client.handle import ExecutionHandle, get_execution
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.scheduling import schedule, unschedule
 from durable_tasks.client.step_info import StepInfo, current_step
-from durable_tasks.client.task import Task, task
+from durable_tasks.client.task import Task
+from durable_tasks.decorator import task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import (

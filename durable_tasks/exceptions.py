@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from types import UnionType
-from typing import TYPE_CHECKING, Any, get_args
-
-if TYPE_CHECKING:
-    from durable_tasks.replay.outcomes import Finished
+from typing import Any, Self, get_args
 
 
 class DurableTaskError(Exception):
@@ -35,6 +32,8 @@ class InvalidEvent(InvalidValue):
 
 class ReplayMismatch(UsageError):
     """The code makes another kind of call than the one recorded under that key."""
+
+    _key = ""
 
 
 class SerializationError(DurableTaskError):
@@ -92,6 +91,10 @@ class RecordedOutcome(DurableTaskError):
 
     # The row that `retry()` clears if this goes uncaught.
     _record_id: int | None = None
+
+    def _of(self, record_id: int | None) -> Self:
+        self._record_id = record_id
+        return self
 
 
 _Causes = type[BaseException] | tuple[type[BaseException], ...] | UnionType
@@ -151,7 +154,7 @@ class SubscriptionClosed(RecordedOutcome):
 class ChildFailed(RecordedOutcome):
     """A child failed or was cancelled. `outcomes` holds a `Finished` for each child waited for."""
 
-    def __init__(self, error_type: str, message: str, outcomes: "Sequence[Finished[Any]]") -> None:
+    def __init__(self, error_type: str, message: str, outcomes: Sequence[Any]) -> None:
         super().__init__(error_type, message, outcomes)
         self.error_type = error_type
         self.message = message

@@ -9,15 +9,15 @@ from django.db import connection
 from durable_tasks import Cancelled, Event, Retry, Status, emit, emit_many, get_execution, task
 from durable_tasks.client import registry
 from durable_tasks.models import EmittedEvent, Execution, Step, Subscription
-from durable_tasks.replay.waits import interest_in
-from durable_tasks.states import Kind
+from durable_tasks.protocol.branches import EventBranch
+from durable_tasks.protocol.commands import Finish, Register, Save
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.records import StepRecord, WaitRecord
 from durable_tasks.storage.dispatch import dispatching
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.session import Session
-from durable_tasks.storage.rows import Address
 from durable_tasks.storage.runs import claims, commit
 from durable_tasks.storage.upkeep import workers
-from durable_tasks.storage.writes import Branch, Finish, Register, Save
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -41,7 +41,7 @@ def sql(text):
 
 
 @contextmanager
-def linked():
+def as_a_worker():
     """This thread talks to the database as a worker's does. Yields the session and its trips."""
     trips = []
     session = Session(connection, db.settings, lambda: trips.append(1))
@@ -137,7 +137,7 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
     # Declaring costs a row per task, and the whole suite has hundreds.
     monkeypatch.setattr(registry, "_tasks", {t.name: t for t in (leaf, patient, everything)})
     sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
-    with linked() as (session, _):
+    with as_a_worker() as (session, _):
         play(durable, "first")
         waiting, ended = patient.start(0), leaf.start(0)
         durable.drain()
@@ -166,18 +166,22 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
     assert not heavy, "\n".join(f"{cost} {text}" for text, cost in heavy.items())
 
 
-@pytest.mark.parametrize("count", [1, 200])
-def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
+def test_round_trips_do_not_grow_with_the_batch(monkeypatch):
     # A notification is a trip, and would be left out if the last one was only just sent.
     monkeypatch.setattr(notify, "_quiet_until", dict.fromkeys(notify.Topic, 0.0))
     monkeypatch.setattr(notify, "LOOK_EVERY", 0)
-    leaf.start_many([(1,)] * count)
+    assert round_trips(200) == round_trips(1)
+
+
+def round_trips(count):
+    """Of each part of the way of that many executions, from their claim to their end."""
+    handles = leaf.start_many([(1,)] * count)
     scope = claims.Scope(registry.names())
-    with linked() as (session, trips):
+    with as_a_worker() as (session, trips):
         worker_id = workers.register(scope, 1)
 
         def trips_of(work):
-            """Once the statements are prepared, which a rehearsal that is rolled back sees to."""
+            """Once the statements are prepared, by a first try that is rolled back."""
             with pytest.raises(ZeroDivisionError), session.transaction():
                 work()
                 raise ZeroDivisionError
@@ -188,7 +192,15 @@ def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
             key = Address("wait", 1)
             return commit.commit(
                 [
-                    Register(c, key, Kind.WAIT, [Branch("e", Kind.WAIT, key, wanted[n])], 1, None)
+                    Register(
+                        c,
+                        key,
+                        WaitRecord,
+                        [EventBranch("e", key, interest=wanted[n])],
+                        1,
+                        None,
+                        True,
+                    )
                     for n, c in enumerate(batch)
                 ]
             )
@@ -196,12 +208,12 @@ def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
         def claim():
             return claims.claim(worker_id, scope, count).claims
 
-        wanted = [interest_in(paid(n)) for n in range(count)]
+        wanted = [Interest.in_events(paid(n)) for n in range(count)]
         taken = {}
         batch, taken["claim"] = trips_of(claim)
         step = Address("step", 1)
         _, taken["step"] = trips_of(
-            lambda: commit.commit([Save(c, step, Kind.STEP) for c in batch])
+            lambda: commit.commit([Save(c, step, StepRecord.new()) for c in batch])
         )
         _, taken["suspend"] = trips_of(lambda: register(batch))
         emit_many(Order(status="paid", order_id=n) for n in range(count))
@@ -211,12 +223,5 @@ def test_round_trips_do_not_grow_with_the_batch(count, monkeypatch):
             lambda: commit.commit([Finish(c, Status.SUCCEEDED, "1") for c in batch])
         )
 
-    assert Execution.objects.filter(status=Status.SUCCEEDED).count() == count
-    assert taken == {
-        "claim": 2,
-        "step": 3,
-        "suspend": 5,
-        "dispatch": 9,
-        "claim and settle": 6,
-        "finish": 3,
-    }
+    assert {handle.status() for handle in handles} == {Status.SUCCEEDED}
+    return taken

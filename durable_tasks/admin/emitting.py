@@ -18,8 +18,8 @@ from durable_tasks.insight import stored
 from durable_tasks.insight.execution import history
 from durable_tasks.insight.execution.branches import Branch
 from durable_tasks.models import EmittedEvent, Execution, Step
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.storage import outbox
-from durable_tasks.storage.rows import NewEvent
 from durable_tasks.values.classes import EVENT_CLASSES
 from durable_tasks.values.previews import short_name
 

@@ -16,7 +16,7 @@ from durable_tasks.client.emitting import prepare
 from durable_tasks.events.base import Event, build_event, event_name
 from durable_tasks.events.schema import declared_fields, is_a
 from durable_tasks.exceptions import InvalidEvent, InvalidValue, SerializationError
-from durable_tasks.storage.rows import NewEvent
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.values import json_text
 from durable_tasks.values.packing import pack
 from durable_tasks.values.refusals import Refusal

@@ -6,12 +6,12 @@ from typing import Any
 from durable_tasks.events import predicates
 from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.insight import event_log, reading, stored
-from durable_tasks.insight.execution.branches import TIMEOUT, Branch
+from durable_tasks.insight.execution.branches import Branch
 from durable_tasks.insight.execution.history import Entry
-from durable_tasks.insight.words import counted
+from durable_tasks.insight.words import TIMEOUT, counted
 from durable_tasks.models import EmittedEvent
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.states import Kind
-from durable_tasks.storage.rows import NewEvent
 
 _MAX_LISTED = 10
 

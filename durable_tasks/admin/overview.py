@@ -6,9 +6,8 @@ from django.http import HttpResponse
 
 from durable_tasks.admin.screen import Screen
 from durable_tasks.insight import failures, limits, set_aside, shares, stats
-from durable_tasks.insight.execution.branches import TIMEOUT
 from durable_tasks.insight.load import Backlog
-from durable_tasks.insight.words import roughly
+from durable_tasks.insight.words import TIMEOUT, roughly
 
 MAX_ROWS = 25
 _COLOURS = 4

@@ -1,6 +1,5 @@
 """A page of history, with all that is drawn under each record."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import roughly
 from durable_tasks.models import Execution, FailedAttempt, Step
+from durable_tasks.protocol.records import ChildRecord, from_step
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.errors import ErrorInfo
 
@@ -87,9 +87,9 @@ def _chart(entry: Entry, searches: dict[str, near_misses.Search], now: datetime)
 
 
 def _started(step: Step) -> UUID | None:
-    if step.kind in (Kind.CHILD, Kind.MAP):
-        with suppress(*stored.MALFORMED):
-            return UUID(json.loads(step.detail or "")["interest"]["target"])
+    with suppress(*stored.MALFORMED):
+        if isinstance(record := from_step(step), ChildRecord) and record.interest:
+            return record.interest.target
     return None
 
 

@@ -9,8 +9,8 @@ from durable_tasks.client import scope
 from durable_tasks.events.base import Event, build_event, encode_event, event_name
 from durable_tasks.exceptions import InvalidEvent
 from durable_tasks.parsing import show
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.storage import outbox
-from durable_tasks.storage.rows import NewEvent
 from durable_tasks.values.names import check_name
 
 _FIX = "Use ctx.emit(key, event), or call it in a step."

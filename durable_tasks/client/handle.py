@@ -17,6 +17,7 @@ from durable_tasks.exceptions import (
     UsageError,
 )
 from durable_tasks.parsing import check_flag, show
+from durable_tasks.protocol.outcomes import Finished
 from durable_tasks.states import ENDED, Status
 from durable_tasks.storage import outbox
 from durable_tasks.storage.control import cancels, requests, retries
@@ -26,9 +27,6 @@ from durable_tasks.storage.postgres import db
 from durable_tasks.values.codec import decode
 from durable_tasks.values.durations import Duration, to_timedelta
 from durable_tasks.values.errors import ErrorInfo, clean_text
-
-if TYPE_CHECKING:
-    from durable_tasks.replay.outcomes import Finished
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -55,7 +53,7 @@ class ExecutionHandle(Generic[R_co]):
 
     if TYPE_CHECKING:
 
-        def _arrives_as(self) -> "Finished[R_co]": ...
+        def _arrives_as(self) -> Finished[R_co]: ...
 
     def status(self) -> Status:
         return Status(reads.summary(self.id).status)
@@ -90,7 +88,7 @@ class ExecutionHandle(Generic[R_co]):
         scope.refuse_in_body("retry()", "Call it in a step.")
         force = check_flag(force, "force")
         if _would_stall_others(reads.summary(self.id)):
-            retries.check(self.id, force=force)
+            retries.check([self.id], force=force)
             requests.submit(outbox.retry_request(self.id, force))
         else:
             retries.retry(self.id, force=force)

@@ -14,8 +14,8 @@ from durable_tasks import conf
 from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.parsing import show
+from durable_tasks.protocol.claim import Claim
 from durable_tasks.signals import ExecutionInfo
-from durable_tasks.storage.rows import Claim
 from durable_tasks.values.codec import decode, encode
 from durable_tasks.values.raised import Unmasking, context_manager
 

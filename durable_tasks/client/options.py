@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.parsing import check_flag, show
-from durable_tasks.storage.postgres.clock import Moment
-from durable_tasks.values.durations import to_moment
+from durable_tasks.values.durations import Moment, to_moment
 from durable_tasks.values.flow import Debounce
 from durable_tasks.values.names import check_name
 from durable_tasks.values.tags import check_tags

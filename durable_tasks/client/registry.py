@@ -7,18 +7,16 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pkgutil import iter_modules
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.utils.module_loading import module_has_submodule
 
 from durable_tasks import conf
+from durable_tasks.client.task import Task
 from durable_tasks.exceptions import InvalidValue, UsageError
 from durable_tasks.storage.runs.claims import Scope
 from durable_tasks.values.names import suggest
-
-if TYPE_CHECKING:
-    from durable_tasks.client.task import Task
 
 _NOT_TASKS = ("tests", "conftest", "migrations")
 
@@ -32,14 +30,14 @@ class _Origin(NamedTuple):
     importer: ModuleSpec | None
 
 
-_tasks: "dict[str, Task[..., Any]]" = {}
+_tasks: dict[str, Task[..., Any]] = {}
 _origins: dict[str, _Origin] = {}
 # The entries of IMPORTS that name no module, for the system check to report.
 missing_imports: list[str] = []
 discovered: list[ModuleType] = []
 
 
-def register(task: "Task[..., Any]", line: int, module_spec: object) -> None:
+def register(task: Task[..., Any], line: int, module_spec: object) -> None:
     path = f"{task.func.__module__}.{task.func.__qualname__}"
     origin = _Origin(path, line, module_spec, _importer())
     known = _origins.get(task.name)
@@ -75,7 +73,7 @@ def _importer() -> ModuleSpec | None:
     return frame.f_globals.get("__spec__")
 
 
-def get(name: str) -> "Task[..., Any]":
+def get(name: str) -> Task[..., Any]:
     if name not in _tasks:
         raise InvalidValue(f"No task is named {name!r}.{suggest(name, _tasks)}")
     return _tasks[name]
@@ -85,7 +83,7 @@ def names() -> list[str]:
     return sorted(_tasks)
 
 
-def tasks() -> "list[Task[..., Any]]":
+def tasks() -> list[Task[..., Any]]:
     return [_tasks[name] for name in names()]
 
 

@@ -11,8 +11,8 @@ from durable_tasks.client import registry, scope
 from durable_tasks.client.task import Task
 from durable_tasks.exceptions import InvalidValue, UsageError
 from durable_tasks.parsing import show
+from durable_tasks.protocol.parts import NewExecution
 from durable_tasks.storage.executions import starts
-from durable_tasks.storage.rows import NewExecution
 from durable_tasks.storage.upkeep import schedules
 from durable_tasks.storage.upkeep.declarations import Declarations, TriggerEntry
 from durable_tasks.values.codec import encode_arguments

@@ -9,8 +9,10 @@ from uuid import uuid5
 from durable_tasks import conf
 from durable_tasks.exceptions import SerializationError, UsageError
 from durable_tasks.parsing import show
-from durable_tasks.storage.rows import Address, Claim
-from durable_tasks.storage.writes import Answer, Report, Signal
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import Reply, Report
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import Record
 from durable_tasks.values.codec import encode
 
 current: "ContextVar[StepInfo | None]" = ContextVar("durable_tasks.step", default=None)
@@ -22,7 +24,7 @@ class StepInfo:
     __slots__ = ("_address", "_claim", "_send", "attempt", "key")
 
     def __init__(
-        self, claim: Claim, address: Address, attempt: int, send: Callable[[Report], Answer]
+        self, claim: Claim, address: Address, attempt: int, send: Callable[[Report], Record | Reply]
     ) -> None:
         self._claim = claim
         self._address = address
@@ -50,9 +52,9 @@ def encode_report(fields: dict[str, Any]) -> dict[str, str]:
     return {name: encode(value, name) for name, value in fields.items()}
 
 
-def send_report(send: Callable[[Report], Answer], report: Report) -> Answer:
+def send_report(send: Callable[[Report], Record | Reply], report: Report) -> Record | Reply:
     answer = send(report)
-    if answer is Signal.PAST_LIMIT:
+    if answer is Reply.PAST_LIMIT:
         raise SerializationError(
             f"Cannot report {show(list(report.fields))}: with the earlier fields, the progress is "
             f"over the limit of {conf.get().max_value_bytes:,} bytes. Report under the same few "

@@ -1,49 +1,38 @@
-"""`@task`, and starting what it makes."""
+"""A task, and starting it."""
 
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
     NoReturn,
     ParamSpec,
-    Protocol,
     Self,
     TypeVar,
-    overload,
 )
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import middleware, registry, scope, signatures
+from durable_tasks.client import middleware, scope, signatures
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.options import DedupeWhile, Options
 from durable_tasks.client.rules import Rules
-from durable_tasks.events.base import Event
-from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
 from durable_tasks.parsing import show
+from durable_tasks.protocol.parts import NewExecution
 from durable_tasks.storage.executions import debounce, limits, starts
-from durable_tasks.storage.rows import NewExecution
 from durable_tasks.values.codec import encode_arguments
-from durable_tasks.values.cron import Cron
 from durable_tasks.values.durations import Duration
-from durable_tasks.values.flow import Debounce, Limit, Rate
-from durable_tasks.values.names import check_name
+from durable_tasks.values.flow import Debounce
 from durable_tasks.values.retry import Retry
 
-if TYPE_CHECKING:
-    from durable_tasks.replay.context import Context
-
 P = ParamSpec("P")
-R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
@@ -52,7 +41,7 @@ class Task(Generic[P, R_co]):
 
     def __init__(
         self,
-        func: "Callable[Concatenate[Context, P], R_co]",
+        func: Callable[Concatenate[Any, P], R_co],
         name: str,
         retry: Retry,
         options: Options,
@@ -213,85 +202,6 @@ def _check_fit(signature: inspect.Signature, positional: int, /, *keywords: str)
     signature.bind(None, *range(positional), **dict.fromkeys(keywords))
 
 
-class _Decorator(Protocol):
-    def __call__(self, func: "Callable[Concatenate[Context, P], R]", /) -> Task[P, R]: ...
-
-
-_DEFAULT_RETRY = Retry()
-_Trigger = EventFilter[Event] | type[Event]
-
-
-@overload
-def task(func: "Callable[Concatenate[Context, P], R]", /) -> Task[P, R]: ...
-@overload
-def task(
-    *,
-    name: str | None = ...,
-    queue: str = ...,
-    priority: int = ...,
-    retry: Retry = ...,
-    on: _Trigger | Sequence[_Trigger] | None = ...,
-    cron: Cron | str | None = ...,
-    concurrency: Limit | None = ...,
-    rate: Rate | None = ...,
-    deadline: Duration | None = ...,
-) -> _Decorator: ...
-def task(
-    func: Callable[..., Any] | None = None,
-    /,
-    *,
-    name: str | None = None,
-    queue: str = "default",
-    priority: int = 0,
-    retry: Retry = _DEFAULT_RETRY,
-    on: _Trigger | Sequence[_Trigger] | None = None,
-    cron: Cron | str | None = None,
-    concurrency: Limit | None = None,
-    rate: Rate | None = None,
-    deadline: Duration | None = None,
-) -> Any:
-    """Turn `f(ctx, ...)` into a durable task."""
-    options = Options().changed(queue=queue, priority=priority)
-    check_retry(retry)
-    rules = Rules.checked(on, cron, concurrency, rate, deadline)
-
-    def decorate(func: Callable[..., Any]) -> Task[..., Any]:
-        _check_body(func)
-        path = f"{func.__module__}.{func.__qualname__}"
-        made = Task(func, check_name(path if name is None else name, "name"), retry, options, rules)
-        inner = inspect.unwrap(func)
-        line = inner.__code__.co_firstlineno if hasattr(inner, "__code__") else 0
-        registry.register(made, line, getattr(inner, "__globals__", {}).get("__spec__"))
-        return made
-
-    return decorate if func is None else decorate(func)
-
-
 def check_retry(retry: object) -> None:
     if not isinstance(retry, Retry):
         raise InvalidValue(f"retry={show(retry)} is not a policy. Write it like Retry(attempts=3).")
-
-
-def _check_body(func: Any) -> None:
-    if not callable(func) or not hasattr(func, "__qualname__") or inspect.isclass(func):
-        raise UsageError(
-            f"@task takes a function, not {show(func)}. Give options by keyword: @task(name=...)."
-        )
-    layers = (func, inspect.unwrap(func))
-    if any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in layers):
-        raise UsageError(
-            f"The task {func.__qualname__} is async. Write the body with a plain def, and pass "
-            "async functions to ctx.step(key, fn), which awaits them."
-        )
-    if any(inspect.isgeneratorfunction(f) for f in layers):
-        raise UsageError(
-            f"The task {func.__qualname__} is a generator. Write the body without yield: ctx "
-            "calls suspend it by themselves, and it returns its result."
-        )
-    try:
-        signatures.called_with(func).bind_partial(None)
-    except TypeError:
-        raise UsageError(
-            f"The task {func.__qualname__} has no parameter for its context. "
-            f"Write it as def {func.__name__}(ctx, ...)."
-        ) from None

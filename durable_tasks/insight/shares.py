@@ -4,8 +4,8 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from durable_tasks.insight.execution.branches import TIMEOUT
 from durable_tasks.insight.stored import UNREADABLE
+from durable_tasks.insight.words import TIMEOUT
 from durable_tasks.states import Outcome
 from durable_tasks.storage.postgres import db
 

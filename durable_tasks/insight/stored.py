@@ -2,28 +2,17 @@
 
 import json
 from collections import Counter
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from durable_tasks.events.predicates import describe
 from durable_tasks.values.codec import preview
 from durable_tasks.values.errors import ErrorInfo
-from durable_tasks.values.previews import short_name
+from durable_tasks.values.previews import Phrase, short_name
 from durable_tasks.values.tree import META, tag_of
 
 MAX_LENGTH = 2_000
 UNREADABLE = "<unreadable>"
 # What reading a row raises if it was edited by hand, or written by a newer release.
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
-
-
-class Phrase(NamedTuple):
-    """Words, then a stored value, an execution or a time that they lead up to."""
-
-    words: str = ""
-    code: str = ""
-    execution_id: str = ""
-    time: datetime | None = None
 
 
 def value(text: str) -> Phrase:
@@ -47,15 +36,6 @@ def error(text: str) -> ErrorInfo:
         return ErrorInfo.loads(text)
     except MALFORMED:
         return ErrorInfo(UNREADABLE, "")
-
-
-def interest(stored: dict[str, Any], *, is_map: bool = False) -> Phrase:
-    """What a subscription listens for."""
-    if is_map:
-        return Phrase("the end of all the map's children")
-    if stored.get("target"):
-        return Phrase("the end of", execution_id=str(stored["target"]))
-    return Phrase(code=describe(stored["event_name"], stored["conditions"]))
 
 
 def delivery(event_name: str | None, payload: str) -> Phrase:

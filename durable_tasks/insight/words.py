@@ -4,6 +4,9 @@ from datetime import timedelta
 
 from durable_tasks.values.durations import humanize
 
+# What a race's timeout is called among its branches.
+TIMEOUT = "timeout"
+
 
 def roughly(duration: timedelta) -> str:
     """A length of time to two units at most: "3d 4h", "2.5s", "40ms"."""

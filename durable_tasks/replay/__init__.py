@@ -1,1 +1,5 @@
-"""One run of one execution: the body, its `Context`, and the history that it replays."""
+"""One run of one execution.
+
+The body makes calls on its `Context`. The `core` matches each with the history, and turns one
+that has no outcome into a command. A `Driver` carries the commands out.
+"""

@@ -7,10 +7,10 @@ from django.dispatch import Signal
 
 from durable_tasks import signals
 from durable_tasks.client import scope
-from durable_tasks.states import Kind, Outcome
-from durable_tasks.storage import writes
-from durable_tasks.storage.rows import Claim, Record
-from durable_tasks.storage.waits.changes import stored_arrivals
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import BackOff, Command, EndRun, Finish, Reply, SaveStep
+from durable_tasks.protocol.records import RaceRecord, Record, WaitRecord
+from durable_tasks.states import Outcome
 from durable_tasks.values.errors import ErrorInfo
 
 
@@ -19,60 +19,46 @@ def started(claim: Claim) -> None:
         _send(signals.execution_started, claim)
 
 
-def wait_ended(claim: Claim, key: str, record: Record) -> None:
+def call_ended(claim: Claim, key: str, record: Record) -> None:
+    if not isinstance(record, WaitRecord) or record.status == Outcome.CANCELLED:
+        return
+    is_race = isinstance(record, RaceRecord)
+    if is_race and signals.race_settled.receivers and (winners := _winners(record)):
+        _send(signals.race_settled, claim, key=key, winner=winners[0])
     if signals._wait_ended.receivers:
-        winners = _winners(record)
-        facts = {"key": key, "kind": record.kind, "began": record.created_at, "winners": winners}
-        _send(signals._wait_ended, claim, **facts)
+        facts = {"key": key, "kind": record.kind, "began": record.created_at}
+        _send(signals._wait_ended, claim, winners=_winners(record), **facts)
 
 
-def has_listeners(release: writes.Release) -> bool:
+def has_listeners(end: EndRun) -> bool:
     """Whether the run should wait for this commit, in order to announce it."""
-    signal = (
-        signals.step_finished if type(release) is writes.BackOff else signals.execution_finished
-    )
+    signal = signals.step_finished if type(end) is BackOff else signals.execution_finished
     return bool(signal.receivers)
 
 
-def committed(write: writes.Write, answer: writes.Answer) -> None:
-    if answer is writes.Signal.FENCED or answer is writes.Signal.CANCEL:
+def committed(command: Command, reply: Record | Reply) -> None:
+    if reply is Reply.FENCED:
         return
-    if isinstance(write, writes.BackOff) and write.step:
-        write = write.step
-    match write:
-        case writes.Save(kind=Kind.STEP) if signals.step_finished.receivers:
-            _step_finished(write)
-        case writes.Finish() if signals.execution_finished.receivers:
-            _send(
-                signals.execution_finished,
-                write.claim,
-                status=write.status,
-                error=_error(write.error),
-            )
-        case writes.Register(kind=Kind.RACE) if signals.race_settled.receivers:
-            if isinstance(answer, Record) and (winners := _winners(answer)):
-                _send(signals.race_settled, write.claim, key=write.address.key, winner=winners[0])
+    if isinstance(command, BackOff) and command.step:
+        command = command.step
+    if isinstance(command, SaveStep) and signals.step_finished.receivers:
+        _send(
+            signals.step_finished,
+            command.claim,
+            key=command.address.key,
+            status="succeeded" if command.record.status == Outcome.SUCCEEDED else "failed",
+            attempt=command.record.attempts,
+            error=command.record.failure,
+            duration=timedelta(seconds=command.elapsed),
+        )
+    elif isinstance(command, Finish) and signals.execution_finished.receivers:
+        error = ErrorInfo.loads(command.error) if command.error else None
+        _send(signals.execution_finished, command.claim, status=command.status, error=error)
 
 
-def _winners(wait: Record) -> list[str]:
-    arrived = [arrival["branch"] for arrival in stored_arrivals(wait.result)]
+def _winners(wait: WaitRecord) -> list[str]:
+    arrived = [result.branch for result in wait.results]
     return [*arrived, "timeout"] if wait.status == Outcome.TIMED_OUT else arrived
-
-
-def _step_finished(attempt: writes.Save) -> None:
-    _send(
-        signals.step_finished,
-        attempt.claim,
-        key=attempt.address.key,
-        status="succeeded" if attempt.status is Outcome.SUCCEEDED else "failed",
-        attempt=attempt.attempts,
-        error=_error(attempt.error),
-        duration=timedelta(seconds=attempt.elapsed),
-    )
-
-
-def _error(stored: str | None) -> ErrorInfo | None:
-    return ErrorInfo.loads(stored) if stored else None
 
 
 def _send(signal: Signal, claim: Claim, **facts: Any) -> None:

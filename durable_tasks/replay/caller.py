@@ -7,9 +7,10 @@ from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.task import Task, check_retry
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.parsing import check_flag
-from durable_tasks.replay import children, steps
-from durable_tasks.replay.handles import ChildHandle
-from durable_tasks.replay.journal import Journal
+from durable_tasks.replay import children
+from durable_tasks.replay.core.steps import Policy, StepCall
+from durable_tasks.replay.driver import Driver
+from durable_tasks.replay.handles import ChildHandle, MapHandle
 from durable_tasks.values.durations import Duration, to_timedelta
 from durable_tasks.values.retry import Retry
 
@@ -27,10 +28,10 @@ class _TaskOfOne(Protocol[T_contra, R_co]):
 
 
 class Caller:
-    __slots__ = ("_detached", "_has_step_options", "_journal", "_policy")
+    __slots__ = ("_detached", "_driver", "_has_step_options", "_policy")
 
-    def __init__(self, journal: Journal, policy: steps.Policy) -> None:
-        self._journal = journal
+    def __init__(self, driver: Driver, policy: Policy) -> None:
+        self._driver = driver
         self._policy = policy
         self._detached = False
         self._has_step_options = False
@@ -54,7 +55,7 @@ class Caller:
             policy = policy._replace(timeout=to_timedelta(timeout, "timeout"))
             if not policy.timeout:
                 raise InvalidValue(f"timeout={timeout!r} is zero. Leave it out for no limit.")
-        caller = Caller(self._journal, policy)
+        caller = Caller(self._driver, policy)
         caller._detached = self._detached if detached is None else check_flag(detached, "detached")
         caller._has_step_options = self._has_step_options or any(
             option is not None for option in (retry, atomic, timeout)
@@ -71,13 +72,16 @@ class Caller:
         """Run `fn` and store its result, or return the stored one. Raises `StepFailed`."""
         if self._detached:
             raise InvalidValue("detached= is an option of children, not of ctx.step(). Remove it.")
-        return steps.step(self._journal, key, steps.Call(fn, args, kwargs), self._policy)
+        address = self._driver.check("ctx.step()").next_address(key)
+        return self._driver.perform(StepCall(address, self._policy, fn, args, kwargs))
 
     def start(
         self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> ChildHandle[R]:
         """Start a child, exactly once."""
-        return children.start(self._journal, key, self._child(task, "ctx.start()"), args, kwargs)
+        child, driver = self._child(task, "ctx.start()"), self._driver
+        call = children.start(driver.check("ctx.start()"), key, child, args, kwargs)
+        return ChildHandle(driver, call.address, driver.perform(call))
 
     def invoke(self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a child and wait for its result. Raises `ChildFailed`."""
@@ -93,8 +97,9 @@ class Caller:
         concurrency: int | None = None,
     ) -> list[R]:
         """Run a child per item, wait for all, and return their results in the items' order."""
-        child = self._child(task, "ctx.map()")
-        return children.map_over(self._journal, key, child, items, concurrency)
+        child, driver = self._child(task, "ctx.map()"), self._driver
+        call = children.start_map(driver.check("ctx.map()"), key, child, items, concurrency)
+        return MapHandle(driver, call.address).results() if driver.perform(call) else []
 
     def _child(self, task: object, call: str) -> Task[..., Any]:
         checked = children.check_task(task, call)

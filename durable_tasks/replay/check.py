@@ -6,44 +6,35 @@ step is taken to succeed if the body does not use its result. Any other new call
 
 import dis
 import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
-from datetime import timedelta
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 from uuid import UUID
 
 from django.db import connections
 
 from durable_tasks import conf
 from durable_tasks.client import registry
-from durable_tasks.client.step_info import StepInfo
 from durable_tasks.events.base import event_class
-from durable_tasks.exceptions import DurableTaskError
-from durable_tasks.replay.host import Host
+from durable_tasks.exceptions import DurableTaskError, ReplayMismatch
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import BackOff, Command, EndRun, Finish, Reply, Save
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import Record, StepRecord, SubscribeRecord
+from durable_tasks.replay.core.calls import Call, PatchCall
+from durable_tasks.replay.core.steps import StepCall
+from durable_tasks.replay.core.waits import WaitCall
+from durable_tasks.replay.driver import Driver
 from durable_tasks.replay.run import run
-from durable_tasks.replay.waits import read_arrivals
-from durable_tasks.states import Cancellation, Kind, Outcome
-from durable_tasks.storage import sizes
-from durable_tasks.storage.rows import Address, Claim, Record
+from durable_tasks.states import Cancellation
 from durable_tasks.storage.runs import histories, snapshots
-from durable_tasks.storage.waits.changes import is_race
-from durable_tasks.storage.writes import (
-    Answer,
-    BackOff,
-    Finish,
-    Register,
-    Release,
-    Save,
-    Signal,
-    Write,
-)
-from durable_tasks.values.codec import decode, decode_arguments, encode
+from durable_tasks.values.codec import decode_arguments, encode
 from durable_tasks.values.errors import ErrorInfo
 
 PAGE = 100
@@ -106,27 +97,21 @@ def _check(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None:
         claim.cancellation = None
     cancellation, first = claim.cancellation, None
     while True:
-        host = _Rehearsal(claim, branches)
-        if host.ahead:
+        driver = _CheckDriver(claim, branches)
+        if driver.ahead():
             token = under_way.set(True)
             try:
                 with snapshots.savepoint(), suppress(_Over):
-                    run(claim, host)
+                    run(driver)
             finally:
                 under_way.reset(token)
-        found = host.finding
-        if host.new_step is None:
+        found = driver.finding
+        if driver.new_step is None:
             return found if found and (found.breaks or found.unchecked) else first or found
         first = first or found
         # Again, as the replay after that step. Ids below zero mark the records that are assumed.
         claim.cancellation = cancellation
-        claim.history[host.new_step] = _unstored(
-            claim, -len(claim.history), Kind.STEP, Outcome.SUCCEEDED, encode(None)
-        )
-
-
-def _unstored(claim: Claim, id_: int, kind: Kind, status: Outcome, result: str | None) -> Record:
-    return Record(id_, kind, status, result, None, 0, "", claim.claimed_at, None)
+        claim.history[driver.new_step] = StepRecord.new(id=-len(claim.history), result=encode(None))
 
 
 def _result_is_dropped() -> bool:
@@ -147,12 +132,9 @@ def _drops_value(code: CodeType, offset: int) -> bool:
 
 def _read_stored_value(record: Record) -> None:
     """The body is not let past its last record, so this reads it in the body's place."""
-    if record.kind in (Kind.SUBSCRIBE, Kind.LISTEN) and record.fingerprint:
-        event_class(record.fingerprint)
-    elif record.result and record.kind in (Kind.STEP, Kind.CHILD, Kind.MAP):
-        decode(record.result)
-    elif record.result:
-        read_arrivals(record.result, {})
+    if isinstance(record, SubscribeRecord) and record.event_name:
+        event_class(record.event_name)
+    record.value()
 
 
 def _some_of(names: set[str]) -> str:
@@ -164,93 +146,76 @@ class _Over(BaseException):
     pass
 
 
-class _Rehearsal(Host):
+class _CheckDriver(Driver):
+    """It ends the run at the first call that has no outcome, so it carries out no command."""
+
     def __init__(self, claim: Claim, branches: Mapping[int, list[str]]) -> None:
-        self.connections = [connections[alias] for alias in connections]
+        super().__init__(claim, [connections[alias] for alias in connections])
         self.finding: Finding | None = None
         self.new_step: Address | None = None
-        stored = {at: r for at, r in claim.history.items() if r.id > 0}
-        self.ahead = {at: r for at, r in stored.items() if r.kind != Kind.PATCHED}
-        self._may_pass = len(claim.history) - len(stored) < _NEW_STEPS_PASSED
+        self._may_pass = sum(r.id < 0 for r in claim.history.values()) < _NEW_STEPS_PASSED
         # A call that an earlier deploy added has a later id than the wait that follows it.
-        still_open = [r.id for r in self.ahead.values() if r.status == Outcome.OPEN]
-        self._last = max(still_open or [r.id for r in self.ahead.values()], default=0)
+        ahead = self.ahead().values()
+        self._last = max([r.id for r in ahead if r.is_open] or [r.id for r in ahead], default=0)
         self._branches = branches
-        self._claim = claim
         self._key = ""
         self._over = False
 
-    def replayed(self, claim: Claim, address: Address, record: Record) -> None:
-        self._key = address.key
-        self.ahead.pop(address, None)
-        if record.id == self._last and record.status != Outcome.OPEN:
+    def ahead(self) -> dict[Address, Record]:
+        return {at: record for at, record in self.replay.ahead().items() if record.id > 0}
+
+    def start(self, call: Call) -> None:
+        if self._over:
+            self._end()
+        self._key = call.address.key
+        try:
+            super().start(call)
+        except ReplayMismatch as mismatch:
+            self._key = mismatch._key
+            raise
+        if isinstance(call, PatchCall):
+            return
+        if call.record is None:
+            self._end_at_new_call(call)
+        if call.record.is_open:
+            self._end_at_latest_call(self._changed_branches(call, call.record))
+        if call.record.id == self._last:
             try:
-                _read_stored_value(record)
+                _read_stored_value(call.record)
             except DurableTaskError as error:
                 self._end(f"{type(error).__name__}: {error}")
             self._end_at_latest_call()
 
-    def wants_back(self, claim: Claim) -> bool:
-        return False
+    def execute(self, command: Command) -> Record | Reply:
+        return command.record if isinstance(command, Save) else Reply.DONE
 
-    def about_to_record(self, address: Address, kind: Kind) -> None:
-        if self._over:
-            self._end()
-        if address in self._claim.history:
-            if not is_race(kind):
-                self._end_at_latest_call()
-            return  # To see its branches in `write`.
-        self._key = address.key
-        message = (
-            f"The code makes a new {kind} call here, before {self._next_recorded()}. It would "
-            "happen on the next resume; use ctx.patched() if it must not."
-        )
-        if kind is Kind.STEP and self._may_pass and _result_is_dropped():
-            self.new_step = address
-            self._end(message, breaks=False)
-        self._end(f"{message} The check cannot see past it.", breaks=False, unchecked=True)
-
-    def write(self, write: Write) -> Answer:
-        if isinstance(write, Register):
-            self._end_at_latest_call(self._changed_branches(write))
-        if isinstance(write, Save) and write.kind is Kind.PATCHED:
-            return _unstored(self._claim, 0, write.kind, write.status, write.result)
-        return Signal.DONE
-
-    def release(self, release: Release) -> None:
-        if isinstance(release, Finish | BackOff) and release.error:
-            error = ErrorInfo.loads(release.error)
-            if error.type == "ReplayMismatch" and (
-                named := re.search(r"key '(.*?)' ", error.message)
-            ):
-                self._key = named[1]
+    def end_run(self, end: EndRun) -> None:
+        if isinstance(end, Finish | BackOff) and end.error:
+            error = ErrorInfo.loads(end.error)
             self._note(f"{error.type}: {error.message}")
-        elif self.ahead:
+        elif self.ahead():
             self._note(f"The body now ends before {self._next_recorded()}.", breaks=False)
 
-    def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
+    def arguments_changed(self, call: Call, record: Record) -> None:
         if record.id > 0:
-            self._key = address.key
             self._end(f"The {record.kind} gets other arguments than it was recorded with.")
-
-    def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        self._end()
-
-    def time_limit(
-        self, limit: timedelta, overdue: Callable[[], Release]
-    ) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def owns(self, error: BaseException) -> bool:
         return isinstance(error, _Over | KeyboardInterrupt)
 
+    def _end_at_new_call(self, call: Call) -> NoReturn:
+        message = (
+            f"The code makes a new {call.kind.KIND} call here, before {self._next_recorded()}. It "
+            "would happen on the next resume; use ctx.patched() if it must not."
+        )
+        if isinstance(call, StepCall) and self._may_pass and _result_is_dropped():
+            self.new_step = call.address
+            self._end(message, breaks=False)
+        self._end(f"{message} The check cannot see past it.", breaks=False, unchecked=True)
+
     def _end_at_latest_call(self, message: str = "") -> NoReturn:
         """That is the end of the history, unless a deploy has put this call above older ones."""
-        beyond = [
-            at.key
-            for at, record in self.ahead.items()
-            if record.kind != Kind.EVENT and not at.branch
-        ]
+        beyond = [at.key for at in self.ahead()]
         if beyond:
             message += (
                 f" The code has dropped the recorded call {beyond[0]!r}, or makes it after this "
@@ -258,12 +223,12 @@ class _Rehearsal(Host):
             )
         self._end(message.strip(), breaks=False, unchecked=bool(beyond))
 
-    def _changed_branches(self, race: Register) -> str:
-        # Not there if the race has been settled or removed since its history was read.
-        before = self._branches.get(self._claim.history[race.address].id)
-        if before is None:
+    def _changed_branches(self, call: Call, record: Record) -> str:
+        # Not there if the race has been removed since its history was read.
+        before = self._branches.get(record.id)
+        if before is None or not isinstance(call, WaitCall):
             return ""
-        old, new = set(before), {branch.name for branch in race.branches}
+        old, new = set(before), {branch.name for branch in call.branches}
         changes = [
             f"{verb} {_some_of(names)}"
             for verb, names in (("gain", new - old), ("lose", old - new))
@@ -272,14 +237,14 @@ class _Rehearsal(Host):
         return f"The open race would {' and '.join(changes)}." if changes else ""
 
     def _next_recorded(self) -> str:
-        if not self.ahead:
+        if not (ahead := self.ahead()):
             return "its end"
-        address = min(self.ahead, key=lambda at: self.ahead[at].id)
-        return f"the recorded {self.ahead[address].kind} {address.key!r}"
+        address = min(ahead, key=lambda at: ahead[at].id)
+        return f"the recorded {ahead[address].kind} {address.key!r}"
 
     def _note(self, message: str, *, breaks: bool = True, unchecked: bool = False) -> None:
         if not self._over:
-            self.finding = Finding(self._claim.task_name, self._key, message, breaks, unchecked)
+            self.finding = Finding(self.claim.task_name, self._key, message, breaks, unchecked)
 
     def _end(self, message: str = "", *, breaks: bool = True, unchecked: bool = False) -> NoReturn:
         if message:

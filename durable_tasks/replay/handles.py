@@ -7,13 +7,15 @@ from uuid import UUID
 from durable_tasks.client.handle import check_reason
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.parsing import check_flag
-from durable_tasks.replay import waits
-from durable_tasks.replay.journal import Journal
-from durable_tasks.replay.outcomes import Finished, results
-from durable_tasks.states import Kind
-from durable_tasks.storage import writes
-from durable_tasks.storage.rows import Address
-from durable_tasks.values.durations import Duration
+from durable_tasks.protocol import branches
+from durable_tasks.protocol.commands import CancelChild, CloseMailbox
+from durable_tasks.protocol.outcomes import Finished
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import CancelRecord, CloseRecord, WaitRecord
+from durable_tasks.replay.core.calls import SaveCall
+from durable_tasks.replay.core.waits import ResultCall, WaitCall
+from durable_tasks.replay.driver import Driver
+from durable_tasks.values.durations import Duration, Moment, to_moment
 
 E_co = TypeVar("E_co", covariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -25,13 +27,17 @@ class Branch(Protocol[E_co]):
     def _arrives_as(self) -> E_co: ...
 
 
+def read_timeout(timeout: Duration | datetime | None) -> Moment | None:
+    return None if timeout is None else to_moment(timeout, "timeout")
+
+
 class Handle:
-    _kind: ClassVar[Kind]
+    _branch: ClassVar[type[branches.Branch]]
 
     def __init__(
-        self, journal: Journal, address: Address, filter_: EventFilter[Any] | None = None
+        self, driver: Driver, address: Address, filter_: EventFilter[Any] | None = None
     ) -> None:
-        self._journal = journal
+        self._driver = driver
         self._address = address
         self._filter = filter_
         self._calls = 0
@@ -39,19 +45,18 @@ class Handle:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._address.key!r}>"
 
-    def _enter(self, name: str) -> waits.Entrant:
-        return waits.Entrant(writes.Branch(name, self._kind, self._address), self._filter)
+    def _as_branch(self, name: str) -> branches.Branch:
+        return self._branch(name, self._address, filter=self._filter)
 
     def _next_address(self) -> Address:
         """Each call on a handle is a record of its own."""
         self._calls += 1
         return self._address._replace(ordinal=-self._calls)
 
-    def _wait(self, call: str, timeout: Duration | datetime | None) -> waits.Arrivals:
-        self._journal.check(call)
-        moment = waits.read_timeout(timeout)
-        entrant = self._enter(self._address.key)
-        return waits.wait(self._journal, self._next_address(), Kind.WAIT, [entrant], 1, moment)
+    def _wait(self, name: str, kind: type[WaitCall], timeout: Duration | datetime | None) -> Any:
+        self._driver.check(name)
+        moment, branch = read_timeout(timeout), self._as_branch(self._address.key)
+        return self._driver.perform(kind(self._next_address(), WaitRecord, [branch], moment))
 
 
 class _EventHandle(Handle, Generic[E_co]):
@@ -61,52 +66,49 @@ class _EventHandle(Handle, Generic[E_co]):
 
     def wait(self, timeout: Duration | datetime | None = None) -> E_co:
         """Its event. Raises `WaitTimeout`, or `SubscriptionClosed` if it no longer listens."""
-        event: E_co = self._wait("wait()", timeout).only()
+        event: E_co = self._wait("wait()", WaitCall, timeout)
         return event
 
 
 class WaitHandle(_EventHandle[E_co]):
     """A subscription that keeps its first match. Losing a race or timing out closes it."""
 
-    _kind = Kind.SUBSCRIBE
+    _branch = branches.SubscriptionBranch
 
 
 class Mailbox(_EventHandle[E_co]):
     """A subscription that keeps every match. Each wait, or race won, takes the next."""
 
-    _kind = Kind.LISTEN
+    _branch = branches.MailboxBranch
 
     def close(self) -> None:
         """Stop listening."""
-        journal = self._journal
-        journal.check("close()")
-        journal.record(writes.Save(journal.claim, self._next_address(), Kind.CLOSE))
+        claim = self._driver.check("close()").claim
+        self._driver.perform(SaveCall(CloseMailbox(claim, self._next_address(), CloseRecord.new())))
 
 
 class Timer(Handle):
     """A branch that fires at a fixed time, and stays usable after losing a race."""
 
-    _kind = Kind.TIMER
-
-    def __init__(self, journal: Journal, address: Address, fires_at: datetime) -> None:
-        super().__init__(journal, address)
+    def __init__(self, driver: Driver, address: Address, fires_at: datetime) -> None:
+        super().__init__(driver, address)
         self._fires_at = fires_at
 
     if TYPE_CHECKING:
 
         def _arrives_as(self) -> datetime: ...
 
-    def _enter(self, name: str) -> waits.Entrant:
-        return waits.Entrant(writes.Branch(name, Kind.TIMER, self._address, None, self._fires_at))
+    def _as_branch(self, name: str) -> branches.Branch:
+        return branches.TimerBranch(name, self._address, fires_at=self._fires_at)
 
 
 class ChildHandle(Handle, Generic[R_co]):
     """An execution that this one started."""
 
-    _kind = Kind.CHILD
+    _branch = branches.ChildBranch
 
-    def __init__(self, journal: Journal, address: Address, id: UUID) -> None:
-        super().__init__(journal, address)
+    def __init__(self, driver: Driver, address: Address, id: UUID) -> None:
+        super().__init__(driver, address)
         self.id = id
 
     if TYPE_CHECKING:
@@ -115,22 +117,19 @@ class ChildHandle(Handle, Generic[R_co]):
 
     def result(self, timeout: Duration | datetime | None = None) -> R_co:
         """Wait for its result. Raises `ChildFailed` or `WaitTimeout`."""
-        arrivals = self._wait("result()", timeout)
-        result: R_co = results(arrivals.only(), arrivals.record_id)[0]
+        result: R_co = self._wait("result()", ResultCall, timeout)[0]
         return result
 
     def cancel(self, reason: str = "", force: bool = False) -> None:
         """Have it cancelled. This does not wait for its end."""
-        journal = self._journal
-        journal.check("cancel()")
+        claim = self._driver.check("cancel()").claim
         request = (self.id, check_reason(reason), check_flag(force, "force"))
-        address = self._next_address()
-        journal.record(writes.Save(journal.claim, address, Kind.CANCEL, cancel_child=request))
+        command = CancelChild(claim, self._next_address(), CancelRecord.new(), *request)
+        self._driver.perform(SaveCall(command))
 
 
 class MapHandle(Handle):
-    _kind = Kind.MAP
+    _branch = branches.MapBranch
 
     def results(self) -> list[Any]:
-        arrivals = self._wait("ctx.map()", None)
-        return results(arrivals.only(), arrivals.record_id)
+        return list(self._wait("ctx.map()", ResultCall, None))

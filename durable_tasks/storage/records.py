@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from durable_tasks.protocol.commands import Save
+from durable_tasks.protocol.records import Columns, Record, from_row
+from durable_tasks.storage.addresses import ADDRESS, ADDRESS_COLUMNS, step_at
 from durable_tasks.storage.postgres import clock, db
 from durable_tasks.storage.postgres.clock import MOMENT, NOW
-from durable_tasks.storage.rows import (
-    ADDRESS,
-    ADDRESS_COLUMNS,
-    Record,
-    step_at,
-)
 
-RECORD = ", ".join(f"step.{name}" for name in Record._fields)
+
+def columns(detail: str = "step.detail") -> str:
+    """What `from_row` takes, of a row named `step`."""
+    return ", ".join([*(f"step.{name}" for name in Columns._fields[:-1]), detail])
+
 
 _COLUMNS = f"""
 {ADDRESS_COLUMNS}, kind text, status text, result text, error text, detail text, attempts int,
@@ -24,8 +25,8 @@ INSERT INTO durable_tasks_step AS step (
     {ADDRESS}, ordinal, kind, status, result, error, detail, attempts, fingerprint, created_at,
     deadline, finished_at
 )
-SELECT {ADDRESS}, ordinal, kind, status, result, error, detail, coalesce(attempts, 0),
-    coalesce(fingerprint, ''), {NOW} - make_interval(secs => coalesce(elapsed, 0)), {MOMENT},
+SELECT {ADDRESS}, ordinal, kind, status, result, error, detail, attempts,
+    fingerprint, {NOW} - make_interval(secs => elapsed), {MOMENT},
     CASE WHEN status <> 'open' THEN {NOW} END
 FROM {db.given(_COLUMNS)}
 ON CONFLICT ({ADDRESS}, ordinal) DO UPDATE
@@ -35,12 +36,12 @@ SET status = excluded.status, result = excluded.result, error = excluded.error,
     attempts = greatest(excluded.attempts, step.attempts), fingerprint = excluded.fingerprint,
     finished_at = excluded.finished_at
 WHERE step.status = 'open'
-RETURNING execution_id, id, created_at, deadline
+RETURNING execution_id, key, occurrence, branch, ordinal, id, created_at, deadline
 """
 
 _READ = f"""
-SELECT {RECORD} FROM {db.given(ADDRESS_COLUMNS)}
-JOIN {step_at("step")} ON true
+SELECT {columns()} FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+LEFT JOIN {step_at("step")} ON true ORDER BY n
 """
 
 _FAILED_ATTEMPT = "execution_id uuid, continuation int, key text, occurrence int, attempt int"
@@ -59,28 +60,42 @@ class Stored(NamedTuple):
     is_new: bool
 
 
-def upsert(rows: Sequence[dict[str, Any]]) -> list[Stored]:
-    """Write one record per execution. An outcome that is already there is never replaced."""
-    written = {row[0]: row[1:] for row in db.apply(_UPSERT, rows)}
+def upsert(saves: Sequence[Save]) -> list[Stored]:
+    """Store each record. An outcome that is already there is never replaced."""
+    written = {row[:5]: row[5:] for row in db.apply(_UPSERT, [_row(save) for save in saves])}
     stored = []
-    for row in rows:
-        if row["execution_id"] not in written:
-            stored.append(Stored(Record(*db.apply(_READ, [row])[0]), is_new=False))
-            continue
-        id_, created_at, deadline = written[row["execution_id"]]
-        record = Record(
-            id_,
-            row["kind"],
-            row["status"],
-            row.get("result"),
-            row.get("error"),
-            row.get("attempts", 0),
-            row.get("fingerprint", ""),
-            created_at,
-            deadline,
-        )
-        stored.append(Stored(record, is_new=True))
+    for save in saves:
+        if found := written.get((save.claim.execution_id, *save.address)):
+            id_, created_at, deadline = found
+            record = save.record._replace(
+                id=id_, created_at=created_at, deadline=deadline, detail=None
+            )
+        else:
+            record = read([save.claim.locate(save.address)])[0]._replace(detail=None)
+        stored.append(Stored(record, is_new=bool(found)))
     return stored
+
+
+def _row(save: Save) -> dict[str, Any]:
+    row = save.claim.locate(save.address) | clock.moment_columns(save.due)
+    record = save.record
+    row.update(
+        kind=record.kind,
+        status=record.status,
+        result=record.result,
+        error=record.error,
+        detail=record.detail,
+        attempts=record.attempts,
+        fingerprint=record.fingerprint,
+        elapsed=save.elapsed,
+    )
+    return row
+
+
+def read(places: Sequence[dict[str, Any]]) -> list[Record]:
+    """The records at these addresses, whole. One that is not there has no id."""
+    rows = db.apply(_READ, [place | {"n": n} for n, place in enumerate(places)])
+    return [from_row(row) for row in rows]
 
 
 def log_failures(rows: Sequence[dict[str, Any]]) -> None:

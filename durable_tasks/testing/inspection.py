@@ -1,6 +1,5 @@
 """What an execution has done and waits for, in a form to assert on."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 from textwrap import indent
@@ -10,13 +9,11 @@ from uuid import UUID
 from django.apps import apps
 
 from durable_tasks.client import registry
-from durable_tasks.events.predicates import describe
-from durable_tasks.replay import waits
-from durable_tasks.replay.outcomes import TimedOut, Winner
-from durable_tasks.states import LIVE, Kind, Outcome
-from durable_tasks.storage.rows import Address
+from durable_tasks.protocol.branches import Branch
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import WaitRecord, from_step
+from durable_tasks.states import LIVE, Outcome
 from durable_tasks.testing import clocks
-from durable_tasks.values.codec import decode
 from durable_tasks.values.errors import ErrorInfo
 
 if TYPE_CHECKING:
@@ -46,11 +43,7 @@ class OpenBranch(str):
 
 def history(execution_id: UUID) -> list[Entry]:
     calls = [step for step in _records(execution_id) if step.ordinal <= 0]
-    maps = {(step.key, step.occurrence) for step in calls if step.kind == Kind.MAP}
-    return [
-        Entry(s.key, s.occurrence, s.kind, s.status, _result(s, (s.key, s.occurrence) in maps))
-        for s in calls
-    ]
+    return [Entry(s.key, s.occurrence, s.kind, s.status, from_step(s).value()) for s in calls]
 
 
 def waiting_for(execution_id: UUID) -> list[OpenBranch]:
@@ -59,15 +52,11 @@ def waiting_for(execution_id: UUID) -> list[OpenBranch]:
     listening = set(
         _execution(execution_id).subscriptions.values_list("key", "occurrence", "branch")
     )
-    branches = []
-    for wait in records:
-        if wait.status == Outcome.OPEN and wait.detail:
-            for described in json.loads(wait.detail)["branches"]:
-                source = Address(*described["source"])
-                if described["kind"] == Kind.TIMER or source[:3] in listening:
-                    branch = OpenBranch(described["name"])
-                    branch.description = _in_words(described, by_address.get(source))
-                    branches.append(branch)
+    branches: list[OpenBranch] = []
+    for wait in map(from_step, records):
+        for branch in wait.plan.branches if isinstance(wait, WaitRecord) and wait.is_open else ():
+            if not branch.listens or branch.source[:3] in listening:
+                branches.append(_open_branch(branch, by_address.get(branch.source)))
     return branches
 
 
@@ -112,32 +101,12 @@ def _records(execution_id: UUID) -> "list[Step]":
     return list(execution.steps.filter(continuation=execution.continuation).order_by("id"))
 
 
-def _result(step: "Step", of_map: bool) -> Any:
-    if step.kind == Kind.NOW:
-        return step.created_at
-    if step.kind == Kind.TIMER:
-        return step.deadline
-    if step.result is None:
-        return None
-    if step.kind in (Kind.STEP, Kind.CHILD, Kind.MAP, Kind.PATCHED):
-        return decode(step.result)
-    received = waits.read_arrivals(step.result, {})
-    if step.kind == Kind.WAIT:
-        value = next(iter(received.values()), None)
-        return value[0] if isinstance(value, list) and not of_map else value
-    events = waits.as_events(received)
-    if step.kind == Kind.RACE:
-        return Winner(*events.popitem()) if events else TimedOut()
-    return events
-
-
-def _in_words(described: dict[str, Any], source: "Step | None") -> str:
-    if "fires_at" in described:
-        return f"a timer at {_time(datetime.fromisoformat(described['fires_at']))}"
-    interest = described.get("interest") or json.loads((source and source.detail) or "")["interest"]
-    if "target" in interest:
-        return f"the end of {interest['target']}"
-    return describe(interest["event_name"], interest["conditions"])
+def _open_branch(branch: Branch, made_by: "Step | None") -> OpenBranch:
+    phrase = branch.describe(branch.interest or (from_step(made_by).interest if made_by else None))
+    named = OpenBranch(branch.name)
+    at = _time(phrase.time) if phrase.time else ""
+    named.description = " ".join(filter(None, [phrase.words, phrase.code, phrase.execution_id, at]))
+    return named
 
 
 def _time(moment: datetime) -> str:

@@ -15,7 +15,7 @@ from durable_tasks.storage.postgres import clock, db, schema
 from durable_tasks.storage.runs import claims, grouping
 from durable_tasks.storage.upkeep import declarations, moves, refreshes, timers, workers
 from durable_tasks.testing import autocommit, inspection
-from durable_tasks.testing.host import KitHost
+from durable_tasks.testing.driver import KitDriver
 from durable_tasks.testing.limits import Limits, Tally
 from durable_tasks.testing.script import Script
 from durable_tasks.values.durations import Duration, to_timedelta
@@ -68,7 +68,7 @@ class Durable:
                 if not found.taken and not busy:
                     return
                 for claim in found.claims:
-                    KitHost(self._script, claim, strict=replay_each_step, tally=tally).run()
+                    KitDriver(self._script, claim, strict=replay_each_step, tally=tally).run()
         finally:
             if not autocommit.is_aborted(db.connection()):
                 workers.deregister(worker_id)

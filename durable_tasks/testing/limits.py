@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from uuid import UUID
 
-from durable_tasks.storage.rows import Claim
+from durable_tasks.protocol.claim import Claim
 
 
 @dataclass(slots=True)

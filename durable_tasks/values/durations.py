@@ -14,6 +14,9 @@ Duration: TypeAlias = timedelta | float | str
 _EARLIEST = datetime.min.replace(tzinfo=UTC) + timedelta(days=1)
 _LATEST = datetime.max.replace(tzinfo=UTC) - timedelta(days=1)
 
+# A time, or a duration from the database's now.
+Moment = timedelta | datetime
+
 
 def to_moment(value: object, name: str) -> timedelta | datetime:
     """Read a duration or an aware datetime."""

@@ -1,7 +1,8 @@
 """Stored text as people read it, made without any of the user's classes."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from durable_tasks.values.durations import humanize
 from durable_tasks.values.scalars import UNPACKERS
@@ -16,6 +17,15 @@ _CONSTRUCTORS = {
     "$time": "time",
     "$datetime": "datetime",
 }
+
+
+class Phrase(NamedTuple):
+    """Words, then a stored value, an execution or a time that they lead up to."""
+
+    words: str = ""
+    code: str = ""
+    execution_id: str = ""
+    time: datetime | None = None
 
 
 def preview(text: str, max_length: int = 10_000) -> str:

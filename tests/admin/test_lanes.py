@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from durable_tasks.admin import lanes
 from durable_tasks.admin.lanes import Axis
 from durable_tasks.insight.execution.branches import Branch, Held
-from durable_tasks.insight.stored import Phrase
+from durable_tasks.values.previews import Phrase
 
 
 def at(seconds):

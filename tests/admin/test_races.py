@@ -96,7 +96,7 @@ def test_timer_mailbox_and_child_as_branches(durable, read):
 
     history = read(handle, "history")
     assert re.search("listen inbox opened .* timer due set .* child ship started", history)
-    assert re.search(r"mail lost thread.replied \(.*, kept open\) late lost a timer set", history)
+    assert re.search(r"mail lost thread.replied \(.*, kept open\) late lost a timer at", history)
     assert re.search(r"child won the end of .* → failed with PermanentError: out", history)
     assert "event inbox received thread.replied(approval=4)" in history
     assert "Mailbox: 1 received, 0 taken" in read(handle, "subscriptions")

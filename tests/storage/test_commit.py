@@ -5,10 +5,13 @@ from django.apps import apps
 
 from durable_tasks import PermanentError, Retry, Status, emit, emit_many, task
 from durable_tasks.models import EmittedEvent, Worker
+from durable_tasks.protocol.branches import EventBranch
+from durable_tasks.protocol.commands import Register, Reply
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.records import RaceRecord, WaitRecord
 from durable_tasks.storage.runs import commit
 from durable_tasks.storage.upkeep import workers
-from durable_tasks.storage.writes import Signal
-from tests.support.engine.by_hand import claim_ready, run
+from tests.support.engine.by_hand import claim_ready, dispatch_all, run
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.meetings import meetings
 from tests.support.notes import note, notes
@@ -82,7 +85,7 @@ def test_a_commit_that_is_repeated_changes_nothing(durable, monkeypatch):
         answers = commit_once(writes)
         stored = everything_stored()
         repeated = commit_once(writes)
-        if everything_stored() != stored or repeated not in (answers, [Signal.FENCED]):
+        if everything_stored() != stored or repeated not in (answers, [Reply.FENCED]):
             pytest.fail(f"Repeating {writes} changed something, or answered {repeated}.")
         return repeated
 
@@ -98,7 +101,7 @@ def test_no_write_gets_through_with_another_claim_s_token(durable, monkeypatch):
         writes[0].claim.token ^= 1
         answers = commit_for_real(writes)
         writes[0].claim.token ^= 1
-        if everything_stored() != stored or answers != [Signal.FENCED]:
+        if everything_stored() != stored or answers != [Reply.FENCED]:
             pytest.fail(f"{writes} was not fenced.")
         return commit_for_real(writes)
 
@@ -122,10 +125,10 @@ def test_a_batch_answers_each_write_for_itself_also_when_repeated(durable, monke
     batch = []
 
     def hold_back_races(writes, commit_for_real=commit.commit):
-        if getattr(writes[0], "kind", None) != "race":
+        if getattr(writes[0], "kind", None) is not RaceRecord:
             return commit_for_real(writes)
         batch.extend(writes)
-        return [Signal.SUSPENDED]
+        return [Reply.SUSPENDED]
 
     with monkeypatch.context() as patch:
         patch.setattr(commit, "commit", hold_back_races)
@@ -135,10 +138,32 @@ def test_a_batch_answers_each_write_for_itself_also_when_repeated(durable, monke
 
     first, suspended, fenced, last = commit.commit(batch)
     stored = everything_stored()
-    assert (suspended, fenced) == (Signal.SUSPENDED, Signal.FENCED)
+    assert (suspended, fenced) == (Reply.SUSPENDED, Reply.FENCED)
     assert "1a" in first.result and "4a" in last.result
-    assert commit.commit(batch) == [first, Signal.FENCED, Signal.FENCED, last]
+    assert commit.commit(batch) == [first, Reply.FENCED, Reply.FENCED, last]
     assert everything_stored() == stored
+
+
+def register(claim, key, event, *, suspends=False):
+    address, filter_ = Address(key, 1), event.where()
+    branch = EventBranch(key, address, interest=Interest.in_events(filter_))
+    return Register(claim, address, WaitRecord, [branch], 1, None, suspends)
+
+
+def test_a_run_can_have_two_waits_open_and_keep_its_claim(durable):
+    handle = child.start(1)
+    (claim,) = claim_ready()
+    waits = [register(claim, "decided", Decided), register(claim, "replied", Replied)]
+    assert [record.is_open for record in commit.commit(waits)] == [True, True]
+    emit(Replied(text="early"))
+    dispatch_all()
+    assert handle.status() == Status.RUNNING
+
+    decided, replied = commit.commit(waits)
+    assert decided.is_open
+    assert replied.received(waits[1].branches) == {"replied": Replied(text="early")}
+    assert commit.commit([register(claim, "decided", Decided, suspends=True)]) == [Reply.SUSPENDED]
+    assert handle.status() == Status.WAITING
 
 
 def take_all_claims_away():

@@ -1,6 +1,5 @@
 """The branches of a recorded wait: what each listened for, and how it fared."""
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,16 +8,18 @@ from typing import Any, NamedTuple
 
 from durable_tasks.insight import stored
 from durable_tasks.insight.reading import aware
-from durable_tasks.insight.stored import Phrase
+from durable_tasks.insight.words import TIMEOUT
 from durable_tasks.models import Step
+from durable_tasks.protocol import branches as kinds
+from durable_tasks.protocol.branches import BranchResult
+from durable_tasks.protocol.records import RACES, Record, WaitRecord, from_step
 from durable_tasks.states import Kind, Outcome
+from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, at_address, step_at
-from durable_tasks.storage.waits.changes import stored_arrivals
+from durable_tasks.values.previews import Phrase
 
 # A race may have thousands. Past this many, a few more are shown only if they won.
 MAX_SHOWN = 25
-TIMEOUT = "timeout"
 
 # Which of a mailbox's events it would give next is known only while the wait is open.
 _SOURCES = f"""
@@ -78,7 +79,11 @@ class Branch:
 
 
 def is_wait(step: Step) -> bool:
-    return step.kind in (Kind.WAIT, Kind.RACE, Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME)
+    return type(from_step(step)) in (WaitRecord, *RACES)
+
+
+def record_of(wait: Step) -> WaitRecord:
+    return WaitRecord._make(from_step(wait))
 
 
 def load_sources(steps: Iterable[Step]) -> Sources:
@@ -88,7 +93,7 @@ def load_sources(steps: Iterable[Step]) -> Sources:
         with suppress(*stored.MALFORMED):
             arrivals = _arrivals(wait)
             wanted |= {
-                (wait.id, described["name"]): _place(wait, described, arrivals)
+                (wait.id, described.name): _place(wait, described, arrivals)
                 for described in _shown(wait)
             }
     names = list(wanted)
@@ -103,10 +108,10 @@ def read(wait: Step, sources: Sources) -> tuple[list[Branch], int]:
     """The branches to show, with the timeout last, and how many are left out."""
     arrivals = _arrivals(wait)
     branches = [
-        _branch(wait, described, sources[wait.id, described["name"]], arrivals)
+        _branch(wait, described, sources[wait.id, described.name], arrivals)
         for described in _shown(wait)
     ]
-    left_out = len(_described(wait)) - len(branches)
+    left_out = len(record_of(wait).plan.branches) - len(branches)
     if wait.deadline and branches:
         awaits, state = Phrase(time=wait.deadline), _timeout_state(wait)
         since, due_at = aware(wait.created_at), aware(wait.deadline)
@@ -128,54 +133,37 @@ def verdict(wait: Step) -> Phrase | None:
 
 def score(wait: Step) -> tuple[int, int]:
     """How many arrivals a wait was settled with, and how many it needed."""
-    return len(_arrivals(wait)), json.loads(wait.detail or "{}").get("needed", 1)
+    return len(_arrivals(wait)), record_of(wait).plan.needed
 
 
-def _described(wait: Step) -> list[dict[str, Any]]:
-    # One that was cancelled before it could register has no detail.
-    return json.loads(wait.detail)["branches"] if wait.detail else []
+def _arrivals(wait: Step) -> dict[str, BranchResult]:
+    return {result.branch: result for result in record_of(wait).results}
 
 
-def _arrivals(wait: Step) -> dict[str, dict[str, Any]]:
-    return {arrival["branch"]: arrival for arrival in stored_arrivals(wait.result)}
+def _shown(wait: Step) -> list[kinds.Branch]:
+    described, arrivals = record_of(wait).plan.branches, _arrivals(wait)
+    late_winners = [branch for branch in described[MAX_SHOWN:] if branch.name in arrivals]
+    return [*described[:MAX_SHOWN], *late_winners[:MAX_SHOWN]]
 
 
-def _shown(wait: Step) -> list[dict[str, Any]]:
-    described, arrivals = _described(wait), _arrivals(wait)
-    late_winners = [branch for branch in described[MAX_SHOWN:] if branch["name"] in arrivals]
-    return described[:MAX_SHOWN] + late_winners[:MAX_SHOWN]
-
-
-def _place(wait: Step, described: dict[str, Any], arrivals: dict[str, Any]) -> dict[str, Any]:
-    ordinal = 1
-    if described["kind"] == Kind.LISTEN:
-        ordinal = arrivals.get(described["name"], {}).get("ordinal")
-    return Address(*described["source"])._asdict() | {
-        "execution_id": wait.execution_id,
-        "continuation": wait.continuation,
-        "ordinal": ordinal,
-        "is_open": wait.status == Outcome.OPEN,
-    }
+def _place(wait: Step, branch: kinds.Branch, arrivals: dict[str, BranchResult]) -> dict[str, Any]:
+    ordinal: int | None = 1
+    if branch.moves_on_after_win:
+        ordinal = arrivals[branch.name].ordinal if branch.name in arrivals else None
+    place = branch.source.within(wait.execution_id, wait.continuation)
+    return place | {"ordinal": ordinal, "is_open": wait.status == Outcome.OPEN}
 
 
 def _branch(
-    wait: Step, described: dict[str, Any], source: Source, arrivals: dict[str, Any]
+    wait: Step, branch: kinds.Branch, source: Source, arrivals: dict[str, BranchResult]
 ) -> Branch:
-    name, kind = described["name"], described["kind"]
-    interest = described.get("interest") or json.loads(source.detail or "{}").get("interest", {})
-    due_at = _moment(described.get("fires_at"))
-    if interest:
-        awaits = stored.interest(interest, is_map=kind == Kind.MAP)
-    elif due_at:
-        awaits = Phrase("a timer set for", time=due_at)
-    else:
-        awaits = Phrase("the handle", repr(described["source"][0]))
-
+    name = branch.name
+    interest = branch.interest or Record(detail=source.detail).interest
     closed_at = None
     if wait.finished_at and name not in arrivals:
         # The wait's own subscriptions end with it. Of the handles, only a plain one is closed.
         decided = wait.status in (Outcome.SUCCEEDED, Outcome.TIMED_OUT)
-        if kind == Kind.WAIT or (kind == Kind.SUBSCRIBE and decided):
+        if branch.is_inline or (branch.closes_on_loss and decided):
             closed_at = aware(wait.finished_at)
         elif wait.status == Outcome.FAILED:
             closed_at = source.closed_at
@@ -184,21 +172,17 @@ def _branch(
         held = None  # It came to the handle after this wait was over.
     return Branch(
         name,
-        awaits,
+        branch.describe(interest),
         _state(wait, name in arrivals, held is not None),
         _brought(arrivals.get(name)),
-        kind=kind,
-        since=_moment(described.get("subscribed_at")) or source.made_at,
+        kind=branch.kind,
+        since=branch.subscribed_at or source.made_at,
         closed_at=closed_at,
-        due_at=due_at,
+        due_at=branch.fires_at,
         held=held,
-        event_name=interest.get("event_name", ""),
-        conditions=interest.get("conditions", ""),
+        event_name=interest.event_name if interest else "",
+        conditions=interest.conditions if interest else "",
     )
-
-
-def _moment(text: str | None) -> datetime | None:
-    return datetime.fromisoformat(text) if text else None
 
 
 def _state(wait: Step, counted: bool, holds_event: bool) -> str:
@@ -220,7 +204,7 @@ def _timeout_state(wait: Step) -> str:
     return "lost" if is_a_race and wait.status == Outcome.SUCCEEDED else ""
 
 
-def _brought(arrival: dict[str, Any] | None) -> Phrase | None:
-    if arrival is None or arrival["payload"] is None:
+def _brought(arrival: BranchResult | None) -> Phrase | None:
+    if arrival is None or arrival.payload is None:
         return None
-    return stored.delivery(arrival["event_name"], arrival["payload"])
+    return stored.delivery(arrival.event_name, arrival.payload)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from django.db.models import Exists, F, OuterRef, QuerySet
 
 from durable_tasks.insight import limits, stored
-from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Burst, Execution, Subscription
+from durable_tasks.protocol.branches import MapBranch
+from durable_tasks.protocol.parts import Interest
 from durable_tasks.states import Status
 from durable_tasks.storage.executions import progress
 from durable_tasks.values.codec import preview
 from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.previews import Phrase
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,7 @@ def subscriptions(execution: Execution) -> QuerySet[Subscription]:
 
 
 def listens_for(subscription: Subscription) -> Phrase:
-    interest = {
-        "event_name": subscription.event_name,
-        "conditions": subscription.conditions,
-        "target": subscription.target,
-    }
-    return stored.interest(interest, is_map=getattr(subscription, "is_map", False))
+    if getattr(subscription, "is_map", False):
+        return MapBranch.DESCRIPTION
+    name, conditions = subscription.event_name, subscription.conditions
+    return Interest(name, conditions, target=subscription.target).describe()

@@ -1,6 +1,5 @@
 """An execution's records, read as what happened."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,11 +7,23 @@ from datetime import datetime
 from durable_tasks.insight import reading, stored
 from durable_tasks.insight.execution import branches, reasons
 from durable_tasks.insight.execution.branches import Branch
-from durable_tasks.insight.stored import Phrase
 from durable_tasks.models import Step
+from durable_tasks.protocol.parts import Interest
+from durable_tasks.protocol.records import (
+    ChildRecord,
+    ContinueRecord,
+    EmitRecord,
+    EventRecord,
+    MapRecord,
+    SleepRecord,
+    StepRecord,
+    SubscribeRecord,
+    TimerRecord,
+    from_step,
+)
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.errors import ErrorInfo
-from durable_tasks.values.previews import short_name
+from durable_tasks.values.previews import Phrase, short_name
 
 # Next to a child or a subscription, "succeeded" would read as that one's own outcome.
 _ONCE_MADE: dict[str, str] = {
@@ -62,8 +73,8 @@ def read(steps: Sequence[Step], now: datetime | None = None) -> list[Entry]:
 
 def _wait(step: Step, sources: branches.Sources, now: datetime) -> Entry:
     shown, left_out = branches.read(step, sources)
-    # A wait fails in one way only, and its `error` is the key of the closed handle.
-    closed = Phrase("This handle was already closed:", step.error) if step.error else None
+    closed_key = branches.record_of(step).closed_key
+    closed = Phrase("This handle was already closed:", closed_key) if closed_key else None
     why = reasons.explain(step, shown, now)
     return Entry(step, closed or branches.verdict(step), None, shown, left_out, why)
 
@@ -75,26 +86,25 @@ def _call(step: Step) -> Entry:
 def _summary(step: Step) -> Phrase | None:
     if step.status == Outcome.CANCELLED:
         return None
-    detail = json.loads(step.detail or "{}")
-    match step.kind:
-        case Kind.STEP if step.result is not None:
-            return stored.value(step.result)
-        case Kind.STEP if step.status == Outcome.OPEN and step.deadline:
-            return Phrase("Next attempt at", time=step.deadline)
-        case Kind.SLEEP:
-            return Phrase("Until", time=step.deadline)
-        case Kind.TIMER:
-            return Phrase("For", time=step.deadline)
-        case Kind.EMIT:
-            return Phrase(code=short_name(detail["event_name"]))
-        case Kind.SUBSCRIBE | Kind.LISTEN:
-            return stored.interest(detail["interest"])
-        case Kind.EVENT:
-            return stored.delivery(step.event_name, step.result or "")
-        case Kind.CHILD:
-            return Phrase(execution_id=detail["interest"]["target"])
-        case Kind.MAP:
-            return Phrase("One child per item" if detail else "Had no items")
-        case Kind.CONTINUE:
+    match record := from_step(step):
+        case StepRecord(result=str(result)):
+            return stored.value(result)
+        case StepRecord(is_open=True, deadline=datetime()):
+            return Phrase("Next attempt at", time=record.deadline)
+        case SleepRecord():
+            return Phrase("Until", time=record.deadline)
+        case TimerRecord():
+            return Phrase("For", time=record.deadline)
+        case EmitRecord(event_name=name):
+            return Phrase(code=short_name(name))
+        case SubscribeRecord(interest=Interest() as interest):
+            return interest.describe()
+        case EventRecord():
+            return stored.delivery(step.event_name, record.result or "")
+        case MapRecord():
+            return Phrase("One child per item" if record.interest else "Had no items")
+        case ChildRecord(interest=Interest(target=child_id)):
+            return Phrase(execution_id=str(child_id))
+        case ContinueRecord():
             return Phrase("Continued as new. Replay reads nothing above this row.")
     return None

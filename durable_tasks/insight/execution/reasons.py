@@ -1,14 +1,14 @@
 """One sentence on why a wait came out as it did, or what it still needs.
 
-This puts into words what `storage.verdict` decided. It decides nothing again.
+This puts into words what `protocol.verdict` decided. It decides nothing again.
 """
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from durable_tasks.insight.execution.branches import TIMEOUT, Branch, Held, score
+from durable_tasks.insight.execution.branches import Branch, Held, score
 from durable_tasks.insight.reading import aware
-from durable_tasks.insight.words import roughly
+from durable_tasks.insight.words import TIMEOUT, roughly
 from durable_tasks.models import Step
 from durable_tasks.states import Kind, Outcome
 

@@ -11,7 +11,7 @@ from django.core.management.base import OutputWrapper
 from django.utils import timezone
 
 from durable_tasks.insight.reading import aware
-from durable_tasks.insight.stored import Phrase
+from durable_tasks.values.previews import Phrase
 
 
 def as_text(text: str) -> str:

@@ -8,11 +8,11 @@ from uuid import UUID
 from django.db import Error
 
 from durable_tasks.exceptions import RetryRefused
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.storage import locks, outbox
 from durable_tasks.storage.control import cancels, retries
 from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.rows import NewEvent
 
 logger = logging.getLogger("durable_tasks")
 
@@ -48,6 +48,6 @@ def carry_out(requests: Sequence[NewEvent]) -> None:
 def _retry(execution_id: UUID, *, force: bool) -> None:
     try:
         with db.transaction():
-            retries.apply(execution_id, force=force)
+            retries.apply([execution_id], force=force)
     except RetryRefused as refusal:
         logger.warning("A requested retry was not carried out. %s", refusal)

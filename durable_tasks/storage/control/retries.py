@@ -1,86 +1,97 @@
-"""Letting a failed execution go on."""
+"""Letting a failed execution go on, with the children that failed it.
 
-import json
-from datetime import datetime
+It takes a few statements for each generation of children, however many those are.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from durable_tasks.exceptions import RetryRefused
-from durable_tasks.states import Kind, Outcome, Status
-from durable_tasks.storage import locks
-from durable_tasks.storage.dispatch import ends
-from durable_tasks.storage.executions import status
+from durable_tasks.protocol.branches import Branch
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.records import Record, WaitRecord, from_row
+from durable_tasks.states import Outcome, Status
+from durable_tasks.storage import locks, records
+from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
+from durable_tasks.storage.executions import maps, status
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Interest, at_address, step_at
 from durable_tasks.storage.waits import mailboxes, subscriptions
-from durable_tasks.storage.waits.changes import stored_arrivals
 from durable_tasks.values.errors import ErrorInfo
+
+_NAMES_SHOWN = 10
+
+Place = dict[str, Any]
 
 
 class _Failure(NamedTuple):
-    """An execution, with the recorded outcome that ended it if there is one."""
-
-    status: str
+    id: UUID
+    status: str | None
     continuation: int
+    # Only where no recorded outcome ended it.
     error: str | None
-    record_id: int | None
+    # A live execution with its dedupe key.
+    rival: UUID | None
+    # The call whose outcome ended it, and the kinds and keys of those that it made afterwards.
     key: str | None
-    outcome: str | None
-    result: str | None
-    detail: str | None
+    later: list[list[str]]
+    record: Record
+
+    def place(self, address: Address) -> Place:
+        return address.within(self.id, self.continuation)
+
+    def branches(self, outcome: Outcome) -> Sequence[Branch]:
+        """Of the wait that ended it, if that had this outcome."""
+        wait = self.record
+        return wait.plan.branches if isinstance(wait, WaitRecord) and wait.status == outcome else ()
 
 
-_FAILURE = """
-SELECT execution.status, execution.continuation, execution.error, step.id, key, step.status,
-    step.result, detail
-FROM durable_tasks_execution execution
-LEFT JOIN durable_tasks_step step ON step.id = failed_step_id
-WHERE execution.id = %s::uuid
-"""
-
-_LIVE_WITH_ITS_KEY = f"""
-SELECT rival.id FROM durable_tasks_execution failed, LATERAL (
-    SELECT id FROM durable_tasks_execution
-    WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key AND status IN {db.LIVE}
-    LIMIT 1
-) rival
-WHERE failed.id = %s::uuid
-"""
-
-_LATER_CALLS = """
-SELECT kind, key FROM durable_tasks_step
-WHERE execution_id = %s::uuid AND continuation = %s::int AND id > %s::bigint AND ordinal <= 0
-    AND kind <> 'patched'
-ORDER BY id LIMIT 11
+_FAILURES = f"""
+SELECT wanted, failed.status, failed.continuation, CASE WHEN step.id IS NULL THEN failed.error END,
+    (
+        SELECT id FROM durable_tasks_execution
+        WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key
+            AND status IN {db.LIVE} LIMIT 1
+    ),
+    step.key, ARRAY(
+        SELECT ARRAY[kind, key] FROM durable_tasks_step
+        WHERE execution_id = failed.id AND continuation = failed.continuation AND id + 0 > step.id
+            AND ordinal <= 0 AND kind <> 'patched'
+        ORDER BY id + 0 LIMIT {_NAMES_SHOWN + 1}
+    ),
+    {records.columns()}
+FROM unnest(%s::uuid[]) wanted
+LEFT JOIN {db.lookup("durable_tasks_execution", "failed", "failed.id = wanted")} ON true
+LEFT JOIN {db.lookup("durable_tasks_step", "step", "step.id = failed.failed_step_id")} ON true
 """
 
 _REOPEN = """
 UPDATE durable_tasks_step
 SET status = 'open', result = NULL, error = NULL, attempts = 0, finished_at = NULL, deadline = NULL
-WHERE id = %s::bigint
+WHERE id = ANY(%s::bigint[])
 """
 
-_REOPEN_HANDLE = f"""
+_FORGET_ATTEMPTS = """
+UPDATE durable_tasks_step SET attempts = 0
+WHERE execution_id = ANY(%s::uuid[]) AND status = 'open' AND attempts > 0
+"""
+
+_REOPEN_HANDLES = f"""
 UPDATE durable_tasks_step step SET closed_at = NULL
 FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = given.ordinal
-RETURNING detail, created_at
 """
 
-_DETAIL = f"SELECT detail FROM {db.given(ADDRESS_COLUMNS)}, {step_at('step')}"
+_FIRST_EVENTS = f"FROM {db.given(f'n int, {ADDRESS_COLUMNS}')}, {step_at('step', '1')}"
+_FORGET_ENDS = f"DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT id {_FIRST_EVENTS}))"
 
-_HELD_EVENT = f"""
-FROM durable_tasks_step step WHERE id = ANY(ARRAY(
-    SELECT step.id FROM {db.given(ADDRESS_COLUMNS)}
-    JOIN {step_at("step", "1")} ON true
-))
-"""
-
-_FAILED_CHILDREN = """
-SELECT id FROM durable_tasks_execution WHERE id = %(target)s::uuid AND status = 'failed'
-UNION ALL
-SELECT id FROM durable_tasks_execution
-WHERE parent_id = %(parent)s::uuid AND map_id = %(target)s::uuid AND status = 'failed'
-ORDER BY id
+_FAILED_CHILDREN = f"""
+SELECT child.id FROM {db.given("execution_id uuid, target uuid")}, LATERAL (
+    SELECT id, status FROM durable_tasks_execution WHERE id = target
+    UNION ALL
+    SELECT id, status FROM durable_tasks_execution
+    WHERE parent_id = given.execution_id AND map_id = target
+    OFFSET 0
+) child WHERE status = 'failed'
 """
 
 
@@ -88,116 +99,112 @@ def retry(execution_id: UUID, *, force: bool) -> None:
     def work() -> None:
         # Dispatch must not report the old end of a child that is being retried with it.
         locks.lock_dispatch()
-        apply(execution_id, force=force)
+        apply([execution_id], force=force)
 
     db.giving_way(work)
 
 
-def check(execution_id: UUID, *, force: bool) -> None:
-    """Raise `RetryRefused` unless it, and the children that failed it, can be retried now."""
-    failure = _check_one(execution_id, force=force)
-    if failure.outcome == Outcome.SUCCEEDED:
-        owner = {"execution_id": execution_id, "continuation": failure.continuation}
-        for child_id in _failed_children(owner, failure)[2]:
-            check(child_id, force=force)
+def check(ids: Sequence[UUID], *, force: bool) -> None:
+    """Raise `RetryRefused` unless these, and the children that failed them, can be retried now."""
+    while ids:
+        ids = _failed_children(_awaited_children(_read(ids, force=force)))
 
 
-def _check_one(execution_id: UUID, *, force: bool) -> _Failure:
-    rows = db.query(_FAILURE, [execution_id])
-    if not rows or rows[0][0] != Status.FAILED:
-        state = f"its status is {rows[0][0]!r}" if rows else "it no longer exists"
-        raise RetryRefused(f"Only a failed execution can be retried, not {execution_id}: {state}.")
-    failure = _Failure(*rows[0])
-    if not force and (rivals := db.query(_LIVE_WITH_ITS_KEY, [execution_id])):
-        raise RetryRefused(
-            f"Execution {rivals[0][0]} is live with the same dedupe_key as {execution_id}. "
-            "Let it end first, or pass force=True to run both."
+def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> None:
+    """Clear the outcomes that ended them, and queue them. The caller holds the dispatch lock."""
+    # Children come out of id order, but safely: no worker's batch holds a failed execution.
+    locks.lock_executions(ids)
+    failures = _read(ids, force=force)
+    db.query(_REOPEN, [db.array(each.record.id for each in failures if each.record.id)])
+    db.query(_FORGET_ATTEMPTS, [db.array(ids)])
+    status.retry(ids, with_parent=with_parent)
+    _listen_again(failures)
+    if awaited := _awaited_children(failures):
+        # Forget the end that each wait brought, and wait for the next.
+        db.apply(_FORGET_ENDS, awaited)
+        subscriptions.subscribe(
+            [subscriptions.row(x, Interest(target=x["target"])) for x in awaited]
         )
-    from_race = not failure.record_id and ErrorInfo.loads(failure.error or "").type == "ChildFailed"
-    if from_race and not force:
-        raise RetryRefused(
-            f"Execution {execution_id} failed on a child's end that a settled race holds, so a "
-            "replay would end the same way. Catch ChildFailed in the code, then pass force=True."
-        )
-    if failure.record_id and not force:
-        later = db.query(_LATER_CALLS, [execution_id, failure.continuation, failure.record_id])
-        if later:
-            names = ", ".join(f"{kind} {key!r}" for kind, key in later[:10])
-            raise RetryRefused(
-                f"After {failure.key!r} failed, execution {execution_id} went on to record "
-                f"{names}{' and more' if len(later) > 10 else ''}. A retry would repeat "
-                f"{failure.key!r} and undo none of that. Start a new execution, or pass force=True."
-            )
-    return failure
-
-
-def apply(execution_id: UUID, *, force: bool, with_parent: bool = False) -> None:
-    """Clear the outcome that ended it and queue it. The caller holds the dispatch lock."""
-    locks.lock_executions([execution_id])
-    failure = _check_one(execution_id, force=force)
-    if failure.record_id:
-        db.query(_REOPEN, [failure.record_id])
-        owner = {"execution_id": execution_id, "continuation": failure.continuation}
-        if failure.outcome == Outcome.TIMED_OUT:
-            _listen_again(owner, failure)
-        elif failure.outcome == Outcome.SUCCEEDED:
-            _retry_children(owner, failure, force)
-    db.query(
-        "UPDATE durable_tasks_step SET attempts = 0 "
-        "WHERE execution_id = %s::uuid AND status = 'open' AND attempts > 0",
-        [execution_id],
-    )
-    status.retry(execution_id, with_parent=with_parent)
+        if children := _failed_children(awaited):
+            apply(children, force=force, with_parent=True)
+        # Not left to the look-back, which a cancel of the parent would take away.
+        maps.let_in([each["target"] for each in awaited])
     notify.after_commit(notify.Topic.READY)
 
 
-def _branches(owner: dict[str, Any], failure: _Failure) -> list[tuple[dict[str, Any], Any]]:
-    described = json.loads(failure.detail or "{}")["branches"]
-    return [(owner | Address(*branch["source"])._asdict(), branch) for branch in described]
+def _read(ids: Sequence[UUID], *, force: bool) -> list[_Failure]:
+    rows = db.query(_FAILURES, [db.array(ids)])
+    failures = [_Failure._make((*row[:7], from_row(row[7:]))) for row in rows]
+    for failure in failures:
+        if failure.status != Status.FAILED:
+            state = f"its status is {failure.status!r}" if failure.status else "it no longer exists"
+            raise RetryRefused(
+                f"Only a failed execution can be retried, not {failure.id}: {state}."
+            )
+        if not force:
+            _refuse_if_unsafe(failure)
+    return failures
 
 
-def _listen_again(owner: dict[str, Any], failure: _Failure) -> None:
-    """Reopen what a timeout closed, looking back so that the time in between loses nothing."""
-    arrived = {arrival["branch"]: arrival for arrival in stored_arrivals(failure.result)}
-    for place, branch in _branches(owner, failure):
-        if branch["kind"] == Kind.LISTEN and branch["name"] in arrived:
-            mailboxes.put_back([place | {"ordinal": arrived[branch["name"]]["ordinal"]}])
-        elif branch["kind"] == Kind.SUBSCRIBE:
-            ((detail, since),) = db.apply(_REOPEN_HANDLE, [place])
-            _subscribe_unless_served(place, json.loads(detail)["interest"], since, branch)
-        elif branch["kind"] == Kind.WAIT:
-            since = datetime.fromisoformat(branch["subscribed_at"])
-            _subscribe_unless_served(place, branch["interest"], since, branch)
+def _refuse_if_unsafe(failure: _Failure) -> None:
+    id_, key, later = failure.id, failure.key, failure.later
+    if failure.rival:
+        raise RetryRefused(
+            f"Execution {failure.rival} is live with the same dedupe_key as {id_}. "
+            "Let it end first, or pass force=True to run both."
+        )
+    if failure.error and ErrorInfo.loads(failure.error).type == "ChildFailed":
+        raise RetryRefused(
+            f"Execution {id_} failed on a child's end that a settled race holds, so a "
+            "replay would end the same way. Catch ChildFailed in the code, then pass force=True."
+        )
+    if later:
+        names = ", ".join(f"{kind} {key!r}" for kind, key in later[:_NAMES_SHOWN])
+        raise RetryRefused(
+            f"After {key!r} failed, execution {id_} went on to record "
+            f"{names}{' and more' if len(later) > _NAMES_SHOWN else ''}. A retry would repeat "
+            f"{key!r} and undo none of that. Start a new execution, or pass force=True."
+        )
 
 
-def _subscribe_unless_served(
-    place: dict[str, Any], stored: Any, since: datetime, branch: dict[str, Any]
-) -> None:
-    if not db.apply(f"SELECT 1 {_HELD_EVENT}", [place]):
-        # In its old position it also gets an event whose transaction was open all the while.
-        position = branch.get("position", {})
-        row = subscriptions.row(place, Interest.from_json(stored, since), **position)
-        subscriptions.subscribe([row])
+def _listen_again(failures: Sequence[_Failure]) -> None:
+    """Reopen what timeouts closed, looking back so that the time in between loses nothing."""
+    taken: list[Place] = []
+    closed: list[tuple[Place, Branch]] = []
+    for failure in failures:
+        wait, branches = failure.record, failure.branches(Outcome.TIMED_OUT)
+        results = wait.results if branches and isinstance(wait, WaitRecord) else []
+        ordinals = {result.branch: result.ordinal for result in results}
+        for branch in branches:
+            place = failure.place(branch.source)
+            if branch.moves_on_after_win and branch.name in ordinals:
+                taken.append(place | {"ordinal": ordinals[branch.name]})
+            elif branch.is_inline or branch.closes_on_loss:
+                closed.append((place | {"n": len(closed)}, branch))
+    mailboxes.put_back(taken)
+    places = [place for place, _ in closed]
+    db.apply(_REOPEN_HANDLES, [place for place, branch in closed if not branch.is_inline])
+    served = {n for (n,) in db.apply(f"SELECT n {_FIRST_EVENTS}", places)}
+    rows = []
+    for (place, branch), made_by in zip(closed, records.read(places), strict=True):
+        if place["n"] not in served and (interest := branch.interest or made_by.interest):
+            since = None if interest.target else branch.subscribed_at or made_by.created_at
+            # In its old position it also gets an event whose transaction was open all the while.
+            position = branch.position or {}
+            rows.append(subscriptions.row(place, interest._replace(since=since), **position))
+    subscriptions.subscribe(rows)
 
 
-def _retry_children(owner: dict[str, Any], failure: _Failure, force: bool) -> None:
-    """The wait brought a failed child or map: forget that end and wait for the next."""
-    place, target, child_ids = _failed_children(owner, failure)
-    db.apply(f"DELETE {_HELD_EVENT}", [place])
-    subscriptions.subscribe([subscriptions.row(place, Interest(target=target))])
-    # Out of id order, but safe: no worker's batch holds a failed execution.
-    for child_id in child_ids:
-        apply(child_id, force=force, with_parent=True)
-    # Not left to the look-back, which a cancel of the parent would take away.
-    ends.let_in([target])
+def _awaited_children(failures: Sequence[_Failure]) -> list[Place]:
+    """For each wait that brought a failed child or map: where that was started, and its id."""
+    places = [
+        failure.place(branch.source)
+        for failure in failures
+        for branch in failure.branches(Outcome.SUCCEEDED)
+    ]
+    starts = zip(places, records.read(places), strict=True)
+    return [place | {"target": start.value()} for place, start in starts]
 
 
-def _failed_children(
-    owner: dict[str, Any], failure: _Failure
-) -> tuple[dict[str, Any], UUID, list[UUID]]:
-    """Where the child or map was started, its id, and the executions of it that are failed."""
-    ((place, _),) = _branches(owner, failure)
-    ((detail,),) = db.apply(_DETAIL, [place])
-    target = UUID(json.loads(detail)["interest"]["target"])
-    rows = db.query(_FAILED_CHILDREN, {"target": target, "parent": owner["execution_id"]})
-    return place, target, [child_id for (child_id,) in rows]
+def _failed_children(awaited: Sequence[Place]) -> list[UUID]:
+    return sorted({id_ for (id_,) in db.apply(_FAILED_CHILDREN, awaited)})

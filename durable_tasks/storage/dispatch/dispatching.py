@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.states import Job
-from durable_tasks.storage import locks, outbox, set_aside, sizes
+from durable_tasks.storage import locks, outbox, set_aside
 from durable_tasks.storage.control import requests
 from durable_tasks.storage.dispatch import deliveries, ends, matching, triggers
 from durable_tasks.storage.dispatch.deliveries import Delivery
@@ -13,7 +15,6 @@ from durable_tasks.storage.dispatch.matching import Key, Matcher, Outgoing, Shap
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
-from durable_tasks.storage.rows import NewEvent
 
 BATCH = 500
 # Bounds on one transaction: the index keys that it computes, and the subscriptions that it loads.

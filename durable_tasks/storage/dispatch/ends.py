@@ -3,7 +3,7 @@
 The caller holds the dispatch lock. `retry()` takes that too, so what has ended stays ended.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
@@ -12,9 +12,9 @@ from durable_tasks.storage import locks, set_aside
 from durable_tasks.storage.dispatch import deliveries
 from durable_tasks.storage.dispatch.deliveries import Delivery
 from durable_tasks.storage.dispatch.matching import Outgoing
+from durable_tasks.storage.executions import maps
 from durable_tasks.storage.locks import Patience
-from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.postgres import db
 
 
 class Watcher(NamedTuple):
@@ -47,26 +47,6 @@ SELECT sub.target, coalesce(size, 0) FROM (
 ) ended
 """
 
-# Held children are in no worker's batch, so locking them out of id order cannot deadlock.
-_LET_IN = f"""
-UPDATE durable_tasks_execution
-SET held = false, ready_at = CASE WHEN wake_at IS NULL THEN {NOW} END
-WHERE held AND id = ANY(ARRAY(
-    SELECT next.id FROM unnest(%s::uuid[]) maps (id), LATERAL (
-        SELECT map_limit FROM durable_tasks_execution
-        WHERE map_id = maps.id AND held AND status IN {db.LIVE} ORDER BY map_index LIMIT 1
-    ) waiting, LATERAL (
-        SELECT count(*) AS count FROM durable_tasks_execution
-        WHERE map_id = maps.id AND NOT held AND status IN {db.LIVE}
-    ) admitted, LATERAL (
-        SELECT id FROM durable_tasks_execution
-        WHERE map_id = maps.id AND held AND status IN {db.LIVE}
-        ORDER BY map_index LIMIT greatest(waiting.map_limit - admitted.count, 0)
-    ) next
-))
-RETURNING 1
-"""
-
 
 def announced(events: Sequence[Outgoing]) -> list[Delivery]:
     """The deliveries that these announcements of ends call for."""
@@ -79,7 +59,7 @@ def announced(events: Sequence[Outgoing]) -> list[Delivery]:
     )
     in_maps = [(id_, map_id) for id_, map_id in in_maps if map_id]
     sequences |= {map_id: sequences[id_] for id_, map_id in in_maps}
-    let_in({map_id for _, map_id in in_maps})
+    maps.let_in({map_id for _, map_id in in_maps})
     rows = db.query(
         f"{WATCHER} WHERE target = ANY(%s::uuid[]) AND state <> 'looking_back'",
         [db.array(sequences)],
@@ -99,16 +79,10 @@ def look_up(watchers: Sequence[Watcher], patience: Patience) -> None:
         "WHERE id = ANY(%s::uuid[]) AND NOT watched",
         [db.array(watcher.target for watcher in watchers if not watcher.is_map)],
     )
-    let_in({watcher.target for watcher in watchers if watcher.is_map})
+    maps.let_in({watcher.target for watcher in watchers if watcher.is_map})
     deliveries.deliver(
         _deliveries(watchers, {}), [(w.subscription_id, w.execution_id) for w in watchers]
     )
-
-
-def let_in(map_ids: Collection[UUID]) -> None:
-    """Release as many of these maps' held children as their limits have room for."""
-    if map_ids and db.query(_LET_IN, [db.array(map_ids)]):
-        notify.after_commit(notify.Topic.READY)
 
 
 def _deliveries(watchers: Sequence[Watcher], sequences: dict[UUID, int]) -> list[Delivery]:

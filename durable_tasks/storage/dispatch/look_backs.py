@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from functools import partial
 from uuid import UUID
 
+from durable_tasks.protocol import sizes
 from durable_tasks.states import Job
-from durable_tasks.storage import locks, outbox, set_aside, sizes
+from durable_tasks.storage import locks, outbox, set_aside
 from durable_tasks.storage.dispatch import deliveries, ends, matching
 from durable_tasks.storage.dispatch.deliveries import Delivery
 from durable_tasks.storage.dispatch.matching import Candidate, Matcher, Outgoing

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from uuid import UUID
 
+from durable_tasks.protocol import sizes
 from durable_tasks.states import Job
-from durable_tasks.storage import locks, set_aside, sizes
+from durable_tasks.storage import locks, set_aside
 from durable_tasks.storage.dispatch import deliveries
 from durable_tasks.storage.dispatch.deliveries import Delivery
 from durable_tasks.storage.locks import Patience

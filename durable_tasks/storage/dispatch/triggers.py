@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from durable_tasks.events import predicates
+from durable_tasks.protocol.parts import NewExecution
 from durable_tasks.storage.dispatch.matching import Outgoing
 from durable_tasks.storage.executions import limits, starts
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.rows import NewExecution
 
 _FOR_NAMES = f"""
 SELECT name, conditions, task_name, queue, priority, deadline FROM {db.given("name text")},

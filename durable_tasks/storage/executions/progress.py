@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from uuid import UUID
 
 from durable_tasks import conf
-from durable_tasks.storage import sizes
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.commands import Reply, Report
+from durable_tasks.protocol.records import Record
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
-from durable_tasks.storage.writes import Answer, Report, Signal
 
 _READ = f"""
 SELECT execution_id, CASE WHEN %s::bool OR octet_length(fields) <= {sizes.LARGE} THEN fields END,
@@ -24,21 +25,21 @@ SET fields = excluded.fields, position = excluded.position, reported_at = exclud
 """
 
 
-def merge(reports: Sequence[Report], *, large: bool) -> list[Answer]:
+def merge(reports: Sequence[Report], *, large: bool) -> list[Record | Reply]:
     """Lay each report over the earlier ones. The caller holds the executions' locks."""
     rows = db.query(_READ, [large, db.array(report.claim.execution_id for report in reports)])
     stored = {id_: (json.loads(text), tuple(json.loads(at))) for id_, text, at in rows if text}
     not_read = {id_ for id_, text, _ in rows if not text}
     merged = {}
-    answers: list[Answer] = []
+    answers: list[Record | Reply] = []
     for report in reports:
         id_ = report.claim.execution_id
-        answers.append(Signal.LARGE if id_ in not_read else Signal.DONE)
+        answers.append(Reply.LARGE if id_ in not_read else Reply.DONE)
         fields, position = stored.get(id_, ({}, ()))
         if id_ not in not_read and (report.is_new or report.position > position):
             # One that is already past the limit may still change and shrink.
             if _size(fields | report.fields) > max(conf.get().max_value_bytes, _size(fields)):
-                answers[-1] = Signal.PAST_LIMIT
+                answers[-1] = Reply.PAST_LIMIT
             else:
                 merged[id_] = stored[id_] = (fields | report.fields, report.position or position)
     db.apply(

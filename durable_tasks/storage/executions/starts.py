@@ -9,10 +9,10 @@ from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
-from durable_tasks.storage import sizes
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.parts import NewExecution
 from durable_tasks.storage.postgres import clock, db, notify
 from durable_tasks.storage.postgres.clock import MOMENT, NOW
-from durable_tasks.storage.rows import NewExecution
 
 # Copied as they are given.
 _PLAIN = """

@@ -198,14 +198,14 @@ def cancel_at_once(cancels: Sequence[Cancel]) -> dict[UUID, bool]:
     return dict(rows)
 
 
-def retry(execution_id: UUID, *, with_parent: bool) -> None:
+def retry(ids: Collection[UUID], *, with_parent: bool) -> None:
     """failed -> pending. A map's item that its parent brings back waits for the map's limit."""
     _update(
         f"""status = 'pending', attempt = 1, crashes = 0, error = NULL, failed_step_id = NULL,
         finished_at = NULL, held = with_parent AND map_limit IS NOT NULL,
         ready_at = CASE WHEN NOT (with_parent AND map_limit IS NOT NULL) THEN {NOW} END""",
         "with_parent bool",
-        [{"id": execution_id, "with_parent": with_parent}],
+        [{"id": id_, "with_parent": with_parent} for id_ in ids],
     )
 
 

@@ -1,15 +1,15 @@
 """The database's clock, which is the only clock."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
+
+from durable_tasks.values.durations import Moment
 
 # Not now(): that stands still for as long as a caller's transaction is open.
 NOW = "statement_timestamp()"
 
 # Only the test kit moves this.
 offset = timedelta(0)
-
-Moment = timedelta | datetime
 
 
 def shifted(sql: str) -> str:

@@ -14,7 +14,7 @@ from django.db import Error
 
 from durable_tasks import conf
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.postgres.clock import Moment
+from durable_tasks.values.durations import Moment
 
 logger = logging.getLogger("durable_tasks")
 

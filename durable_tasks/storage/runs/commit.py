@@ -1,44 +1,43 @@
-"""The transaction in which a worker's writes are fenced and applied, a batch at a time.
+"""The transaction in which a worker's commands are fenced and applied, a batch at a time.
 
-Repeating it is safe, as when the answer to a commit was lost: a call that has an outcome keeps
-it and brings nothing about again, and a write that gave up its claim is fenced the second time.
+Repeating it is safe, as when a commit's answer was lost: a call that has an outcome keeps
+it and brings nothing about again, and a command that gave up its claim is fenced the second time.
 """
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from durable_tasks.protocol.commands import (
+    BackOff,
+    Command,
+    Continue,
+    EndRun,
+    Finish,
+    FlagChangedArguments,
+    HandBack,
+    Load,
+    Register,
+    Reply,
+    Report,
+    Save,
+)
+from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.sizes import Room
 from durable_tasks.states import Cancellation
 from durable_tasks.storage import locks, records
 from durable_tasks.storage.executions import limits, progress
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import calls, endings, histories
-from durable_tasks.storage.sizes import Room
 from durable_tasks.storage.waits import registration
-from durable_tasks.storage.writes import (
-    Answer,
-    BackOff,
-    Continue,
-    Finish,
-    FlagChangedArguments,
-    HandBack,
-    Load,
-    Register,
-    Release,
-    Report,
-    Save,
-    Signal,
-    Write,
-)
 
-_Handler = Callable[[Sequence[Any], Room | None], Sequence[Answer] | None]
+_Handler = Callable[[Sequence[Any], Room | None], Sequence[Record | Reply] | None]
 
 # In this order: a step that timed out may still have a report in the batch that releases it.
-_HANDLERS: dict[type[Write], _Handler] = {
+_HANDLERS: dict[type[Command], _Handler] = {
     Load: lambda loads, room: (
-        histories.load_large(loads, room) if room else [Signal.LARGE] * len(loads)
+        histories.load_large(loads, room) if room else [Reply.LARGE] * len(loads)
     ),
     Report: lambda reports, room: progress.merge(reports, large=room is not None),
     FlagChangedArguments: lambda flags, _: records.flag_changed_arguments(
@@ -53,34 +52,34 @@ _HANDLERS: dict[type[Write], _Handler] = {
 }
 
 
-def commit(writes: Sequence[Write]) -> list[Answer]:
-    """Apply the writes in one transaction, and answer each."""
-    return commit_batch(writes, Room(), Patience.WAIT)
+def commit(commands: Sequence[Command]) -> list[Record | Reply]:
+    """Apply the commands in one transaction, and reply to each."""
+    return commit_batch(commands, Room(), Patience.WAIT)
 
 
-def commit_batch(writes: Sequence[Write], room: Room | None, patience: Patience) -> list[Answer]:
-    """The same for a writer. One that has no `room` reads nothing large, and answers `LARGE`."""
+def commit_batch(
+    commands: Sequence[Command], room: Room | None, patience: Patience
+) -> list[Record | Reply]:
+    """The same for a writer. One that has no `room` reads nothing large, and replies `LARGE`."""
     with db.transaction():
-        answers = _fence(writes, patience)
-        by_type = defaultdict(list)
-        for write in writes:
-            if write not in answers:
-                by_type[type(write)].append(write)
+        replies = _fence(commands, patience)
+        allowed = [command for command in commands if command not in replies]
         for type_, handler in _HANDLERS.items():
-            if (group := by_type.get(type_)) and (handled := handler(group, room)):
-                answers.update(zip(group, handled, strict=True))
+            group = [command for command in allowed if isinstance(command, type_)]
+            if group and (handled := handler(group, room)):
+                replies.update(zip(group, handled, strict=True))
         limits.released(
             [
-                write.claim
-                for write in writes
-                if write.claim.limit
-                and (isinstance(write, Release) or answers.get(write) is Signal.SUSPENDED)
+                command.claim
+                for command in commands
+                if command.claim.limit
+                and (isinstance(command, EndRun) or replies.get(command) is Reply.SUSPENDED)
             ]
         )
-    return [answers.get(write, Signal.DONE) for write in writes]
+    return [replies.get(command, Reply.DONE) for command in commands]
 
 
-def commit_with(work: Callable[[], Save]) -> Answer:
+def commit_with(work: Callable[[], Save]) -> Record | Reply:
     """Commit what `work` writes together with the record that it returns, or neither.
 
     The execution is locked only afterwards, so that slow work holds nobody up.
@@ -97,19 +96,19 @@ def commit_with(work: Callable[[], Save]) -> Answer:
         return stored.record
 
 
-def _fence(writes: Sequence[Write], patience: Patience) -> dict[Write, Answer]:
-    """Lock the executions, and answer the writes that must not go ahead."""
-    locked, busy = locks.take({write.claim.execution_id for write in writes}, patience)
+def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Record | Reply]:
+    """Lock the executions, and reply to the commands that must not go ahead."""
+    locked, busy = locks.take({command.claim.execution_id for command in commands}, patience)
     now = time.monotonic()
-    refusals: dict[Write, Answer] = {}
-    for write in writes:
-        claim = write.claim
+    refusals: dict[Command, Record | Reply] = {}
+    for command in commands:
+        claim = command.claim
         execution = locked.get(claim.execution_id)
         if execution is None or execution.claim != claim.token:
-            refusals[write] = Signal.LOCKED if claim.execution_id in busy else Signal.FENCED
+            refusals[command] = Reply.LOCKED if claim.execution_id in busy else Reply.FENCED
             continue
         claim.confirmed_at = now
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason
-        if write.cancellable and execution.cancellation == Cancellation.REQUESTED:
-            refusals[write] = Signal.CANCEL
+        if command.cancellable and execution.cancellation == Cancellation.REQUESTED:
+            refusals[command] = Reply.CANCEL
     return refusals

@@ -5,14 +5,14 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import BackOff, Continue, Finish, HandBack
 from durable_tasks.states import Cancellation, Status
 from durable_tasks.storage import outbox, records
 from durable_tasks.storage.executions import end_signals, status
 from durable_tasks.storage.postgres import notify
-from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.runs import calls
 from durable_tasks.storage.waits import subscriptions
-from durable_tasks.storage.writes import BackOff, Continue, Finish, HandBack
 from durable_tasks.values.errors import ErrorInfo
 
 FAIL_AFTER_CRASHES = 4

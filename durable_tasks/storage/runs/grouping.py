@@ -8,8 +8,9 @@ transaction.
 from collections.abc import Collection, Mapping
 from uuid import UUID
 
+from durable_tasks.protocol import sizes
 from durable_tasks.states import Job
-from durable_tasks.storage import locks, set_aside, sizes
+from durable_tasks.storage import locks, set_aside
 from durable_tasks.storage.executions import debounce, limits
 from durable_tasks.storage.executions.limits import Groups, TaskLimits, Ungrouped
 from durable_tasks.storage.postgres import db, notify

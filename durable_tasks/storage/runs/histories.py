@@ -3,22 +3,23 @@
 Received events are not loaded: a settled wait has its own copy.
 """
 
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from durable_tasks import conf
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import BackOff, Load, Reply
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import Record, SleepRecord, WaitRecord, from_row
+from durable_tasks.protocol.sizes import Room
 from durable_tasks.states import Cancellation
-from durable_tasks.storage import sizes
+from durable_tasks.storage import records
 from durable_tasks.storage.control import cancels
 from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.records import RECORD
-from durable_tasks.storage.rows import Address, Claim, OpenWait, Record
 from durable_tasks.storage.runs import endings
-from durable_tasks.storage.sizes import Room
-from durable_tasks.storage.writes import Answer, BackOff, Load, Signal
 from durable_tasks.values.errors import ErrorInfo
 
 logger = logging.getLogger("durable_tasks")
@@ -33,7 +34,7 @@ WHERE execution_id = given.execution_id AND continuation = given.continuation AN
 """
 _BYTES = "coalesce(octet_length(result), 0) + coalesce(octet_length(error), 0)"
 _OPEN_DETAIL = "CASE WHEN status = 'open' AND kind = 'wait' THEN detail END"
-_ROWS = f"n, key, occurrence, branch, ordinal, {_OPEN_DETAIL}, {RECORD}"
+_ROWS = f"n, key, occurrence, branch, ordinal, {records.columns(_OPEN_DETAIL)}"
 
 _ALL = f"SELECT {_ROWS} FROM {_WANTED}, LATERAL (SELECT * {_CALLS} OFFSET 0) step"
 
@@ -57,12 +58,12 @@ _MEASURE = f"SELECT n, (SELECT coalesce(sum({_BYTES}), 0)::bigint {_CALLS}) FROM
 _ARGUMENTS = "SELECT arguments, captured FROM durable_tasks_execution WHERE id = %s::uuid"
 
 
-def load_small(claims: Sequence[Claim]) -> list[OpenWait]:
+def load_small(claims: Sequence[Claim]) -> list[tuple[Claim, Address]]:
     """Fill in the calls of those that fit. Returns the sleeps and single waits they stopped at."""
     return _fill(claims, _SMALL)
 
 
-def load_large(loads: Sequence[Load], room: Room) -> list[Answer]:
+def load_large(loads: Sequence[Load], room: Room) -> list[Record | Reply]:
     """Complete claims that came without their values. The caller holds the executions' locks."""
     claims = [load.claim for load in loads]
     return [_load(claim, size, room) for claim, size in zip(claims, measure(claims), strict=True)]
@@ -80,15 +81,15 @@ def complete(claim: Claim) -> None:
     claim.is_loaded = True
 
 
-def _load(claim: Claim, size: int, room: Room) -> Answer:
+def _load(claim: Claim, size: int, room: Room) -> Record | Reply:
     if size > conf.get().max_history_bytes:
         _refuse(claim, size)
     elif room.reserve(claim, size):
         complete(claim)
-        return Signal.DONE
+        return Reply.DONE
     else:
         endings.back_off([BackOff(claim, sizes.WAIT_FOR_ROOM)])
-    return Signal.SUSPENDED
+    return Reply.SUSPENDED
 
 
 def _refuse(claim: Claim, size: int) -> None:
@@ -109,16 +110,16 @@ def _wanted(claims: Sequence[Claim]) -> list[dict[str, Any]]:
     ]
 
 
-def _fill(claims: Sequence[Claim], sql: str) -> list[OpenWait]:
-    open_waits: dict[int, OpenWait] = {}
+def _fill(claims: Sequence[Claim], sql: str) -> list[tuple[Claim, Address]]:
+    open_waits: dict[int, tuple[Claim, Address]] = {}
     for row in db.apply(sql, _wanted(claims)):
         claim = claims[row[0]]
         if row[1] is None:
             claim.is_loaded = False
             continue
-        address, record = Address(*row[1:5]), Record(*row[6:])
+        address, record = Address(*row[1:5]), from_row(row[5:])
         claim.history[address] = record
         claim.history_bytes += record.size
-        if record.status == "open" and record.kind in ("wait", "sleep"):
-            open_waits[row[0]] = OpenWait(claim, address, json.loads(row[5] or "{}"))
+        if record.is_open and type(record) in (WaitRecord, SleepRecord):
+            open_waits[row[0]] = (claim, address)
     return list(open_waits.values())

@@ -1,25 +1,21 @@
 """Reading live executions as a claim would, without claiming them."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
 from uuid import UUID
 
-from durable_tasks.states import Outcome
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.records import RACES
+from durable_tasks.storage import records
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
-from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.runs import histories
 from durable_tasks.storage.runs.claims import CLAIM_COLUMNS
 
 _PAGE = f"""
 SELECT {CLAIM_COLUMNS}, false, {NOW} FROM durable_tasks_execution
 WHERE id > %s::uuid AND finished_at IS NULL ORDER BY id LIMIT %s::int
-"""
-
-_DETAILS = """
-SELECT id, detail FROM durable_tasks_step WHERE id = ANY(%s::bigint[]) AND detail IS NOT NULL
 """
 
 
@@ -40,11 +36,17 @@ def live_page(after: UUID, size: int) -> Iterator[list[Claim]]:
 
 
 def open_branches(claims: Sequence[Claim]) -> dict[int, list[str]]:
-    """The names of the branches of each open wait, by the id of its record."""
-    ids = [r.id for claim in claims for r in claim.history.values() if r.status == Outcome.OPEN]
+    """The names of the branches of each open race, by the id of its record."""
+    places = [
+        claim.locate(address)
+        for claim in claims
+        for address, record in claim.history.items()
+        if record.is_open and isinstance(record, RACES)
+    ]
     return {
-        id_: [branch["name"] for branch in json.loads(detail)["branches"]]
-        for id_, detail in db.query(_DETAILS, [db.array(ids)])
+        race.id: [branch.name for branch in race.plan.branches]
+        for race in records.read(places)
+        if isinstance(race, RACES)
     }
 
 

@@ -11,11 +11,10 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.states import Kind
+from durable_tasks.protocol.records import RACES
 from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
-from durable_tasks.storage.waits.changes import is_race
 
 BATCH = 1_000
 
@@ -69,7 +68,7 @@ SELECT id, execution_id, race_step_key IS NOT NULL AND (
 FROM durable_tasks_subscription WHERE id < %s::bigint ORDER BY id DESC LIMIT %s::int
 """
 
-_RACES = ", ".join(f"'{kind.value}'" for kind in Kind if is_race(kind))
+_RACES = ", ".join(f"'{race.KIND}'" for race in RACES)
 
 # The index has no id, and asked for both orders at once the planner may sort all of it.
 _NEXT_TIMERS = f"""

@@ -2,20 +2,22 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.protocol.branches import Branch, BranchResult
+from durable_tasks.protocol.commands import Register, Save
+from durable_tasks.protocol.records import Plan, RaceRecord, Record
+from durable_tasks.states import Outcome
 from durable_tasks.storage import records
+from durable_tasks.storage.addresses import ADDRESS_COLUMNS, step_at
 from durable_tasks.storage.executions import status
-from durable_tasks.storage.postgres import clock, db, notify
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Address, Record, step_at
+from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.waits import mailboxes, subscriptions
 from durable_tasks.storage.waits.wait_states import BranchState, WaitState
-from durable_tasks.storage.writes import Register
 
-# What `_arrival` writes, for payloads that are too large to be sent there and back.
+# The same as `BranchResult`, for payloads that are too large to be sent there and back.
 _COPY_WINNERS = f"""
 UPDATE durable_tasks_step SET result = (
     SELECT '[' || string_agg(row_to_json(arrival)::text, ',' ORDER BY n) || ']'
@@ -28,14 +30,10 @@ WHERE id = %s::bigint RETURNING result
 """
 
 
-def is_race(kind: Kind) -> bool:
-    return kind in (Kind.RACE, Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME)
-
-
 class Changes:
     def __init__(self) -> None:
-        self._records: list[dict[str, Any]] = []
-        self._large_winners: dict[UUID, list[dict[str, Any]]] = {}
+        self._records: dict[Register, Save] = {}
+        self._large_winners: dict[Register, list[dict[str, Any]]] = {}
         self._subscribe: list[dict[str, Any]] = []
         self._unsubscribe: list[dict[str, Any]] = []
         self._close: list[dict[str, Any]] = []
@@ -49,125 +47,100 @@ class Changes:
         outcome: Outcome,
         deadline: datetime | None,
         winners: Sequence[BranchState] = (),
-        error: str | None = None,
+        closed_key: str | None = None,
     ) -> None:
-        wait = state.wait
-        row = wait.claim.locate(wait.address) | clock.moment_columns(deadline)
-        row.update(kind=wait.kind.value, status=outcome.value, error=error)
-        if wait.branches:
-            detail: dict[str, Any] = {"needed": wait.needed, "branches": _describe(state)}
-            if outcome is Outcome.TIMED_OUT and wait.kind is not Kind.RACE:
-                detail["branches"] = _with_positions(detail["branches"], state.lanes)
-            if detail != state.detail:
-                row["detail"] = db.pack(detail)
-            if any(lane.size and lane.payload is None for lane in winners):
-                self._large_winners[wait.claim.execution_id] = [
-                    wait.claim.locate(lane.branch.source)
-                    | {"n": n, "name": lane.branch.name, "at": lane.at, "ordinal": lane.ordinal}
-                    for n, lane in enumerate(winners)
-                ]
-            elif outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
-                row["result"] = db.pack([_arrival(lane) for lane in winners])
-            elif outcome is Outcome.OPEN:
-                # For a replay, which does not load the detail, to notice an event that has moved.
-                names = {b.name: b.interest.event_name for b in wait.branches if b.interest}
-                row["fingerprint"] = db.pack(names)
-        self._records.append(row)
+        wait, results, event_names = state.wait, None, None
+        if any(winner.is_large for winner in winners):
+            self._large_winners[wait] = [
+                wait.claim.locate(x.branch.source)
+                | {"n": n, "name": x.branch.name, "at": _result(x).at, "ordinal": x.ordinal}
+                for n, x in enumerate(winners)
+            ]
+        elif wait.branches and outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
+            results = [_result(winner) for winner in winners]
+        elif wait.branches and outcome is Outcome.OPEN:
+            # For a replay, which does not load the plan, to notice an event that has moved.
+            event_names = {b.name: b.interest.event_name for b in wait.branches if b.interest}
+        plan = _plan(state, outcome)
+        record = wait.kind.of(
+            outcome,
+            plan=plan if wait.branches and plan != state.plan else None,
+            results=results,
+            closed_key=closed_key,
+            event_names=event_names,
+        )
+        self._records[wait] = Save(wait.claim, wait.address, record, due=deadline)
 
-    def subscribe(self, wait: Register, lane: BranchState, race_step_key: str | None) -> None:
-        assert lane.branch.interest
-        place = wait.claim.locate(lane.branch.source)
-        row = subscriptions.row(place, lane.branch.interest, race_step_key=race_step_key)
+    def subscribe(self, wait: Register, branch: Branch, race_step_key: str | None) -> None:
+        assert branch.interest
+        place = wait.claim.locate(branch.source)
+        row = subscriptions.row(place, branch.interest, race_step_key=race_step_key)
         self._subscribe.append(row)
 
-    def tag(self, wait: Register, source: Address, race_step_key: str | None) -> None:
-        self._tag.append(wait.claim.locate(source) | {"race_step_key": race_step_key})
+    def tag(self, wait: Register, branch: Branch, race_step_key: str | None) -> None:
+        self._tag.append(wait.claim.locate(branch.source) | {"race_step_key": race_step_key})
 
-    def drop(self, wait: Register, source: Address, *, inline: bool) -> None:
+    def drop(self, wait: Register, branch: Branch) -> None:
         """A subscription that the wait made goes with it; a handle's only loses its tag."""
-        if inline:
-            self._unsubscribe.append(wait.claim.locate(source))
+        if branch.is_inline:
+            self._unsubscribe.append(wait.claim.locate(branch.source))
         else:
-            self.tag(wait, source, None)
+            self.tag(wait, branch, None)
 
-    def let_go(self, wait: Register, lane: BranchState) -> None:
-        inline = lane.branch.kind is Kind.WAIT
-        if lane.subscribed and (inline or lane.race_step_key):
-            self.drop(wait, lane.branch.source, inline=inline)
+    def let_go(self, wait: Register, each: BranchState) -> None:
+        if each.subscribed and (each.branch.is_inline or each.race_step_key):
+            self.drop(wait, each.branch)
 
-    def close(self, wait: Register, lane: BranchState) -> None:
-        place = wait.claim.locate(lane.branch.source)
+    def close(self, wait: Register, each: BranchState) -> None:
+        place = wait.claim.locate(each.branch.source)
         self._close.append(place)
-        if lane.subscribed:
+        if each.subscribed:
             self._unsubscribe.append(place)
 
-    def take(self, wait: Register, lane: BranchState) -> None:
-        self._take.append(wait.claim.locate(lane.branch.source) | {"ordinal": lane.ordinal})
+    def take(self, wait: Register, each: BranchState) -> None:
+        self._take.append(wait.claim.locate(each.branch.source) | {"ordinal": each.ordinal})
 
     def suspend(self, state: WaitState, wake_at: datetime | None, awaited: int) -> None:
         wait = state.wait
-        listens = any(branch.kind is not Kind.TIMER for branch in wait.branches)
+        listens = any(branch.listens for branch in wait.branches)
         key = wait.address.key if listens else None
         self._suspend.append(status.Suspension(wait.claim.execution_id, wake_at, key, awaited))
         if wake_at:
             notify.timer_set(wake_at - state.now)
 
-    def write(self) -> dict[UUID, Record]:
-        stored = records.upsert(self._records)
+    def write(self) -> dict[Register, Record]:
+        stored = records.upsert(list(self._records.values()))
         subscriptions.unsubscribe(self._unsubscribe)
         subscriptions.mark_closed(self._close)
         subscriptions.subscribe(self._subscribe)
         subscriptions.tag(self._tag)
         mailboxes.take(self._take)
         status.suspend(self._suspend)
-        written = {
-            row["execution_id"]: result.record
-            for row, result in zip(self._records, stored, strict=True)
-        }
-        for id_, winners in self._large_winners.items():
-            ((result,),) = db.query(_COPY_WINNERS, [db.pack(winners), written[id_].id])
-            written[id_] = written[id_]._replace(result=result)
+        written = {wait: each.record for wait, each in zip(self._records, stored, strict=True)}
+        for wait, winners in self._large_winners.items():
+            ((result,),) = db.query(_COPY_WINNERS, [db.pack(winners), written[wait].id])
+            written[wait] = written[wait]._replace(result=result)
         return written
 
 
-def _with_positions(
-    described: list[dict[str, Any]], lanes: list[BranchState]
-) -> list[dict[str, Any]]:
-    """So that a retry can subscribe again as of the same moment."""
-    return [
-        entry | {"position": json.loads(lane.position)} if lane.position else entry
-        for entry, lane in zip(described, lanes, strict=True)
-    ]
+def _plan(state: WaitState, outcome: Outcome) -> Plan:
+    """The wait as it is to be stored. A branch that is known already keeps its description."""
+    known = {(branch.name, branch.source): branch for branch in state.plan.branches}
+    # A race returns its timeout, so no retry ever reopens it.
+    may_be_retried = outcome is Outcome.TIMED_OUT and state.wait.kind is not RaceRecord
+    branches = []
+    for each in state.branches:
+        branch = known.get((each.branch.name, each.branch.source))
+        if branch is None:
+            branch = each.branch
+            branch.subscribed_at = state.now if branch.is_inline else None
+        if may_be_retried and each.position:
+            branch = replace(branch, position=json.loads(each.position))
+        branches.append(branch)
+    return Plan(state.wait.needed, branches)
 
 
-def _describe(state: WaitState) -> list[dict[str, Any]]:
-    """The branches as they are stored. One that is known already keeps its description."""
-    known = {(b["name"], *b["source"]): b for b in state.described}
-    described = []
-    for branch in state.wait.branches:
-        entry = known.get((branch.name, *branch.source))
-        if entry is None:
-            entry = {"name": branch.name, "kind": branch.kind.value, "source": branch.source}
-            if branch.interest:
-                entry.update(interest=branch.interest.to_json(), subscribed_at=state.now)
-            if branch.fires_at:
-                entry["fires_at"] = branch.fires_at
-        described.append(entry)
-    return described
-
-
-def _arrival(lane: BranchState) -> dict[str, Any]:
-    """A winner as it is stored. The payload is copied, so a replay needs this record alone."""
-    return {
-        "branch": lane.branch.name,
-        "at": lane.at,
-        "ordinal": lane.ordinal,
-        "event_name": lane.event_name,
-        "payload": lane.payload,
-    }
-
-
-def stored_arrivals(result: str | None) -> list[dict[str, Any]]:
-    """The winners of a settled wait, in the order of arrival."""
-    arrivals: list[dict[str, Any]] = json.loads(result or "[]")
-    return arrivals
+def _result(winner: BranchState) -> BranchResult:
+    assert winner.arrival
+    name, at = winner.branch.name, str(winner.arrival.at)
+    return BranchResult(name, at, winner.ordinal, winner.event_name, winner.payload)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from durable_tasks.states import Listening
+from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, at_address
 
 # A mailbox with this many unread events stops copying more. Once emptied, it reads on in the
 # log from where it stopped, so nothing is dropped.
@@ -54,7 +54,7 @@ UPDATE durable_tasks_subscription sub
 SET continuation = found.continuation, occurrence = found.occurrence,
     conditions = found.conditions, shape = found.shape, index_key = found.index_key
 FROM found WHERE {db.by_key("sub.id", "found.id")}
-RETURNING sub.execution_id
+RETURNING sub.execution_id, sub.key, sub.occurrence
 """
 
 
@@ -77,5 +77,7 @@ def put_back(events: Sequence[dict[str, Any]]) -> None:
 def adopt(rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Carry mailboxes over from the last continuation. Returns the rows that had none to adopt."""
     continued = [row for row in rows if row["is_mailbox"] and row["continuation"]]
-    adopted = {execution_id for (execution_id,) in db.apply(_ADOPT, continued)}
-    return [row for row in rows if row["execution_id"] not in adopted]
+    adopted = set(db.apply(_ADOPT, continued))
+    return [
+        row for row in rows if (row["execution_id"], row["key"], row["occurrence"]) not in adopted
+    ]

@@ -5,9 +5,11 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.parts import Interest
+from durable_tasks.storage.addresses import ADDRESS, ADDRESS_COLUMNS, at_address
 from durable_tasks.storage.postgres import clock, db, notify
 from durable_tasks.storage.postgres.clock import MOMENT, NOW
-from durable_tasks.storage.rows import ADDRESS, ADDRESS_COLUMNS, Claim, Interest, at_address
 
 Row = dict[str, Any]
 

@@ -3,32 +3,39 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from durable_tasks.states import Job, Kind
-from durable_tasks.storage import outbox, records, sizes
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.branches import Branch
+from durable_tasks.protocol.commands import Register
+from durable_tasks.protocol.records import Plan, WaitRecord
+from durable_tasks.protocol.verdict import Arrival
+from durable_tasks.states import Job
+from durable_tasks.storage import outbox, records
+from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
-from durable_tasks.storage.rows import ADDRESS_COLUMNS, Record, at_address, step_at
-from durable_tasks.storage.verdict import Arrival
-from durable_tasks.storage.writes import Branch, Register
 
 _RESTING = f"durable_tasks_setaside aside WHERE job = '{Job.DISPATCH}' AND retry_at > {NOW}"
 
-# In one snapshot, since an event passes from each of the two to the other.
+# In one snapshot, since an event passes from each of the two to the other. An end goes by its
+# execution and that one's map, in place of a name.
 _CLOCK = f"""
 {NOW}, {outbox.OLDEST_PENDING}, (
-    SELECT json_object_agg(name, json_build_array(oldest, retry_at))::text FROM (
-        SELECT name, min(emitted_at) AS oldest, min(retry_at) AS retry_at
+    SELECT json_object_agg(topic, json_build_array(oldest, retry_at))::text FROM (
+        SELECT topic, min(emitted_at) AS oldest, min(retry_at) AS retry_at
         FROM (SELECT item, retry_at FROM {_RESTING}) aside,
-            {db.lookup("durable_tasks_emittedevent", "event", "event.id = aside.item::bigint")}
-        WHERE state || '' = 'pending' GROUP BY name
+            {db.lookup("durable_tasks_emittedevent", "event", "event.id = aside.item::bigint")},
+            unnest(CASE WHEN name <> '{outbox.ENDED}' THEN ARRAY[name] ELSE ARRAY[
+                subject::text, (SELECT map_id::text FROM durable_tasks_execution WHERE id = subject)
+            ] END) topic
+        WHERE state || '' = 'pending' AND topic IS NOT NULL GROUP BY topic
     ) resting
 )
 """
 
 _WAITS = f"""
-SELECT {_CLOCK}, step.detail, {records.RECORD}
+SELECT {_CLOCK}, {records.columns()}
 FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
 LEFT JOIN {step_at("step")} ON true
 ORDER BY n
@@ -45,10 +52,10 @@ SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.r
         OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} THEN event.result END,
     coalesce({_SIZE}, 0),
     CASE WHEN event.id IS NULL AND sub.id IS NOT NULL THEN (
-        SELECT size FROM durable_tasks_postponeddelivery WHERE subscription_id = sub.id
-        ORDER BY id LIMIT 1
+        SELECT size FROM durable_tasks_postponeddelivery
+        WHERE subscription_id = sub.id AND execution_id = sub.execution_id ORDER BY id LIMIT 1
     ) END,
-    CASE WHEN sub.target IS NULL THEN sub.event_name ELSE '{outbox.ENDED}' END,
+    coalesce(sub.target::text, sub.event_name),
     CASE WHEN sub.id IS NOT NULL THEN json_build_object(
         'mark', sub.mark, 'xid', sub.xid, 'snapshot', sub.snapshot, 'created_at', sub.created_at
     )::text END
@@ -82,11 +89,15 @@ class BranchState(NamedTuple):
 
     @property
     def arrival(self) -> Arrival | None:
-        return Arrival(self.at, self.sequence) if self.at else None
+        return self.branch.arrival(Arrival(self.at, self.sequence) if self.at else None)
 
     @property
     def needs_subscribing(self) -> bool:
-        return self.branch.kind is Kind.WAIT and not self.subscribed and not self.at
+        return self.branch.is_inline and not self.subscribed and not self.at
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self.size) and self.payload is None
 
 
 class WaitState(NamedTuple):
@@ -95,67 +106,50 @@ class WaitState(NamedTuple):
     oldest_pending: datetime | None
     # As JSON, by name: when the oldest event that is set aside was emitted, and its next try.
     set_aside: str | None
-    record: Record | None
-    # The wait as the last registration described it.
-    detail: dict[str, Any]
-    lanes: list[BranchState]
+    record: WaitRecord | None
+    # As its last registration described it.
+    plan: Plan
+    branches: list[BranchState]
 
     @property
     def overdue(self) -> tuple[datetime, datetime] | None:
         """The same two times, of the events that one of these branches may be waiting for."""
         by_name = json.loads(self.set_aside) if self.set_aside else {}
         found = [
-            by_name[x.listens_for] for x in self.lanes if x.listens_for in by_name and not x.at
+            by_name[x.listens_for] for x in self.branches if x.listens_for in by_name and not x.at
         ]
         times = [(datetime.fromisoformat(a), datetime.fromisoformat(b)) for a, b in found]
         return min(times, default=None)
-
-    @property
-    def described(self) -> list[dict[str, Any]]:
-        branches: list[dict[str, Any]] = self.detail.get("branches", [])
-        return branches
 
 
 def read(waits: Sequence[Register]) -> list[WaitState]:
     # The clock and the outbox come first: whatever had left the outbox by then shows below.
     heads = db.apply(_WAITS, [w.claim.locate(w.address) | {"n": n} for n, w in enumerate(waits)])
-    return [
-        WaitState(
-            wait,
-            now,
-            oldest_pending,
-            set_aside,
-            Record(*record) if record[0] else None,
-            json.loads(detail) if detail else {},
-            lanes,
-        )
-        for wait, (now, oldest_pending, set_aside, detail, *record), lanes in zip(
-            waits, heads, _read_lanes(waits), strict=True
-        )
-    ]
+    states = []
+    for wait, head, branches in zip(waits, heads, _read_branches(waits), strict=True):
+        now, oldest_pending, set_aside, *row = head
+        record = wait.kind._make(row) if row[0] else None
+        plan = record.plan if record else Plan()
+        states.append(WaitState(wait, now, oldest_pending, set_aside, record, plan, branches))
+    return states
 
 
-def read_loaded(details: Mapping[Register, dict[str, Any]]) -> list[WaitState]:
-    """The same, for waits whose records were loaded under the locks that are still held."""
+def read_loaded(waits: Mapping[Register, WaitRecord]) -> list[WaitState]:
+    """The same for waits made from their records, under the locks that those were loaded with."""
     ((now, oldest_pending, set_aside),) = db.query(f"SELECT {_CLOCK}")
     return [
-        WaitState(
-            wait, now, oldest_pending, set_aside, wait.claim.history[wait.address], detail, lanes
-        )
-        for (wait, detail), lanes in zip(details.items(), _read_lanes(details), strict=True)
+        WaitState(wait, now, oldest_pending, set_aside, record, Plan(1, wait.branches), branches)
+        for (wait, record), branches in zip(waits.items(), _read_branches(waits), strict=True)
     ]
 
 
-def _read_lanes(waits: Collection[Register]) -> list[list[BranchState]]:
+def _read_branches(waits: Collection[Register]) -> list[list[BranchState]]:
     branches = [(wait.claim, branch) for wait in waits for branch in wait.branches]
     wanted = [
         claim.locate(branch.source) | {"n": n}
         for n, (claim, branch) in enumerate(branches)
-        if branch.kind is not Kind.TIMER
+        if branch.listens
     ]
     found = {row[0]: row[1:] for row in db.apply(_BRANCHES, wanted)}
-    lanes = (
-        BranchState(branch, *found[n]) if n in found else BranchState(branch, at=branch.fires_at)
-        for n, (_, branch) in enumerate(branches)
-    )
-    return [[next(lanes) for _ in wait.branches] for wait in waits]
+    states = (BranchState(branch, *found.get(n, ())) for n, (_, branch) in enumerate(branches))
+    return [[next(states) for _ in wait.branches] for wait in waits]

@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durable_tasks.client import middleware
-from durable_tasks.storage.rows import Claim
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import Command, EndRun, HandBack, Reply
+from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.sizes import Room
 from durable_tasks.storage.runs.claims import SUSPECT_AFTER
-from durable_tasks.storage.sizes import Room
-from durable_tasks.storage.writes import Answer, HandBack, Release, Write
-from durable_tasks.worker import connections
 from durable_tasks.worker.runs import outcome_log
 from durable_tasks.worker.runs.abandoned import AbandonedThreads
-from durable_tasks.worker.runs.thread_host import ThreadHost
+from durable_tasks.worker.runs.driver import WorkerDriver
+from durable_tasks.worker.runs.task_thread import TaskThread
 from durable_tasks.worker.runs.writer import Writer
 from durable_tasks.worker.service import Presence
 
@@ -35,14 +36,14 @@ class Pool:
     def __init__(self, presence: Presence, size: int) -> None:
         self._history_room = Room()
         self._abandoned = AbandonedThreads()
-        self.writer = Writer(presence, self._on_answer, self._history_room)
+        self.writer = Writer(presence, self._on_reply, self._history_room)
         self.on_room: Callable[[], None] = lambda: None
         # Claimed, and not yet given up as far as the database has confirmed.
         self.held: set[Claim] = set()
         self._presence = presence
         self._size = size
         self._queue: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
-        self._running: dict[ThreadHost, Claim] = {}
+        self._running: dict[TaskThread, Claim] = {}
         self._last_pickup = 0.0
         self._mean_run = 1.0
         self._threads: list[threading.Thread] = []
@@ -79,7 +80,7 @@ class Pool:
         return self._queue.qsize()
 
     def busy_connections(self) -> list[BaseDatabaseWrapper]:
-        return [host.engine_connection for host in self._running.copy()]
+        return [thread.engine_connection for thread in self._running.copy()]
 
     def room(self) -> int:
         """How many claims to take now. None until half of those taken ahead have started."""
@@ -132,28 +133,28 @@ class Pool:
 
     def _work(self) -> None:
         try:
-            host = ThreadHost(self._presence, self.writer, self._abandoned, self._replace)
-            self._serve(host)
+            thread = TaskThread(self._presence, self.writer)
+            self._serve(thread)
         except BaseException:
             logger.exception("A task thread broke down, and is replaced.")
             self._vacancies.append(None)
 
-    def _serve(self, host: ThreadHost) -> None:
-        while not host.abandoned:
+    def _serve(self, thread: TaskThread) -> None:
+        while not thread.abandoned:
             try:
                 claim = self._queue.get(timeout=_CLOSE_IDLE_CONNECTIONS_AFTER)
             except queue.Empty:
-                self._close_connections(host)
+                thread.close_connections()
                 continue
             if claim is None:
                 break
-            self._run(claim, host)
+            self._run(claim, thread)
             # Or an idle thread would keep its history in memory.
             del claim
-        self._abandoned.remove(host)
-        self._close_connections(host)
+        self._abandoned.remove(thread)
+        thread.close_connections()
 
-    def _run(self, claim: Claim, host: ThreadHost) -> None:
+    def _run(self, claim: Claim, thread: TaskThread) -> None:
         began = time.monotonic()
         # One that found a free thread at once is not stale, however long its history took to load.
         stale = began - claim.confirmed_at > STALE_AFTER and self.waiting > self._size
@@ -161,25 +162,25 @@ class Pool:
         if stale or self._presence.stopping.is_set():
             self.writer.post(HandBack(claim, started=False))
             return
-        self._running[host] = claim
-        host.released = False
+        self._running[thread] = claim
+        driver = WorkerDriver(claim, thread, self._abandoned, self._replace)
         try:
-            host.run(claim)
+            driver.run()
         except BaseException:
             logger.exception("%s %s: the run broke off.", claim.task_name, claim.execution_id)
-            if not host.released:
-                host.release(HandBack(claim, crashed=True))
-        if not host.released:
+            if not driver.has_ended:
+                driver.end_run(HandBack(claim, crashed=True))
+        if not driver.has_ended:
             self.held.discard(claim)
-        self._running.pop(host, None)
+        self._running.pop(thread, None)
         self._history_room.free(claim)
         # Quick to believe that runs are short: if they are not, the claims only go back.
         took = max(time.monotonic() - began, 1e-6)
         self._mean_run += (took - self._mean_run) / (2 if took < self._mean_run else 8)
         self.on_room()
 
-    def _replace(self, host: ThreadHost) -> None:
-        if claim := self._running.pop(host, None):
+    def _replace(self, thread: TaskThread) -> None:
+        if claim := self._running.pop(thread, None):
             self._history_room.free(claim)
         try:
             self._add_thread()
@@ -187,13 +188,8 @@ class Pool:
             self._vacancies.append(None)
         self.on_room()
 
-    def _on_answer(self, write: Write, answer: Answer) -> None:
-        if isinstance(write, Release):
-            self.held.discard(write.claim)
+    def _on_reply(self, command: Command, reply: Record | Reply) -> None:
+        if isinstance(command, EndRun):
+            self.held.discard(command.claim)
             self.on_room()
-        outcome_log.log(write, answer)
-
-    @staticmethod
-    def _close_connections(host: ThreadHost) -> None:
-        for wrapper in host.connections:
-            connections.discard(wrapper)
+        outcome_log.log(command, reply)

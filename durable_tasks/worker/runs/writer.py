@@ -11,13 +11,14 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.commands import Command, Finish, Load, Reply
+from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.sizes import Room
 from durable_tasks.states import Status
-from durable_tasks.storage import sizes
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import commit
-from durable_tasks.storage.sizes import Room
-from durable_tasks.storage.writes import Answer, Finish, Load, Signal, Write
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.worker.service import Presence, Service
 
@@ -32,10 +33,10 @@ _LARGE_FOR = 1.0
 
 @dataclass(slots=True)
 class _Pending:
-    write: Write
+    command: Command
     size: int
     answered: "threading.Lock | None" = None
-    answer: Answer = Signal.FENCED
+    reply: Record | Reply = Reply.FENCED
     # The lock of the thread that this one's is to wake.
     wakes: "threading.Lock | None" = None
 
@@ -56,18 +57,16 @@ class Writer(Service):
     def __init__(
         self,
         presence: Presence,
-        on_answer: Callable[[Write, Answer], None],
+        on_reply: Callable[[Command, Record | Reply], None],
         room: Room,
         *,
         for_large: bool = False,
     ) -> None:
         super().__init__("writer of large values" if for_large else "writer", presence)
         self.is_occasional = for_large
-        self.large: Writer = (
-            self if for_large else Writer(presence, on_answer, room, for_large=True)
-        )
+        self.large: Writer = self if for_large else Writer(presence, on_reply, room, for_large=True)
         self._room = room if for_large else None
-        self._on_answer = on_answer
+        self._on_reply = on_reply
         self._inbox: deque[_Pending] = deque()
         # Kept across a failed tick: after an outage the same batch is committed again.
         self._batches: deque[tuple[list[_Pending], Patience]] = deque()
@@ -75,30 +74,30 @@ class Writer(Service):
         self._try_locked_at = 0.0
         self._answered_at: dict[str, float] = {}
 
-    def write(self, write: Write) -> Answer:
+    def execute(self, command: Command) -> Record | Reply:
         answered = threading.Lock()
         answered.acquire()
-        pending = _Pending(write, write.size, answered)
-        if pending.size > sizes.LARGE or type(write) is Load:
+        pending = _Pending(command, command.size, answered)
+        if pending.size > sizes.LARGE or type(command) is Load:
             self._pass_on(pending)
         else:
             self._take(pending)
         answered.acquire()
         if pending.wakes:
             pending.wakes.release()
-        return pending.answer
+        return pending.reply
 
-    def post(self, write: Write) -> None:
+    def post(self, command: Command) -> None:
         """Without waiting, unless it is large: a heap of those would fill the memory."""
-        if (size := write.size) > sizes.LARGE:
-            self.write(write)
+        if (size := command.size) > sizes.LARGE:
+            self.execute(command)
         else:
-            self._take(_Pending(write, size))
+            self._take(_Pending(command, size))
 
     def tasks_with_large_values(self) -> set[str]:
         large, recent = self.large, time.monotonic() - _LARGE_FOR
         names = {name for name, at in large._answered_at.copy().items() if at > recent}
-        return names | {pending.write.claim.task_name for pending in large._inbox.copy()}
+        return names | {pending.command.claim.task_name for pending in large._inbox.copy()}
 
     @property
     def idle(self) -> bool:
@@ -111,15 +110,15 @@ class Writer(Service):
         batch, patience = self._batches[0]
         self.catch_up_with_a_move()
         try:
-            answers = commit.commit_batch(
-                [pending.write for pending in batch], self._room, patience
+            replies = commit.commit_batch(
+                [pending.command for pending in batch], self._room, patience
             )
         except Exception as error:
             if db.is_outage(error):
                 raise
             self._isolate(batch, patience, error)
         else:
-            self._hand_out(batch, answers)
+            self._hand_out(batch, replies)
         self._batches.popleft()
         return 0
 
@@ -147,15 +146,15 @@ class Writer(Service):
                 size += batch[-1].size
         return bool(self._batches)
 
-    def _hand_out(self, batch: list[_Pending], answers: list[Answer]) -> None:
+    def _hand_out(self, batch: list[_Pending], replies: list[Record | Reply]) -> None:
         answered = []
-        for pending, answer in zip(batch, answers, strict=True):
-            if answer is Signal.LOCKED:
+        for pending, reply in zip(batch, replies, strict=True):
+            if reply is Reply.LOCKED:
                 self._hold(pending)
-            elif answer is Signal.LARGE:
+            elif reply is Reply.LARGE:
                 self._pass_on(pending)
             else:
-                self._answer(pending, answer)
+                self._answer(pending, reply)
                 answered.append(pending)
         _wake(answered)
 
@@ -164,12 +163,12 @@ class Writer(Service):
             self._try_locked_at = time.monotonic() + _TRY_LOCKS_EVERY
         self._locked.append(pending)
 
-    def _answer(self, pending: _Pending, answer: Answer) -> None:
-        pending.answer = answer
+    def _answer(self, pending: _Pending, reply: Record | Reply) -> None:
+        pending.reply = reply
         if self.large is self:
-            self._answered_at[pending.write.claim.task_name] = time.monotonic()
+            self._answered_at[pending.command.claim.task_name] = time.monotonic()
         try:
-            self._on_answer(pending.write, answer)
+            self._on_reply(pending.command, reply)
         except Exception:
             logger.exception("Could not report the outcome of a write.")
 
@@ -186,16 +185,16 @@ class Writer(Service):
         if met_a_lock:
             self._hold(pending)
             return
-        claim = pending.write.claim
+        claim = pending.command.claim
         logger.error(
             "%s %s: a write was refused.", claim.task_name, claim.execution_id, exc_info=error
         )
         failure = Finish(claim, Status.FAILED, error=ErrorInfo.of(error).dumps())
         try:
-            self._on_answer(failure, commit.commit([failure])[0])
+            self._on_reply(failure, commit.commit([failure])[0])
         except Exception as second:
             if db.is_transient(second):
                 raise
-            self._on_answer(failure, Signal.FENCED)
-        # Its answer stays FENCED, which ends the run.
+            self._on_reply(failure, Reply.FENCED)
+        # Its reply stays FENCED, which ends the run.
         _wake(batch)

@@ -4,15 +4,15 @@ from datetime import timedelta
 
 from durable_tasks.client import registry, scheduling
 from durable_tasks.models import Subscription
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import HandBack
 from durable_tasks.storage import outbox
 from durable_tasks.storage.dispatch import dispatching, look_backs
 from durable_tasks.storage.executions import limits
 from durable_tasks.storage.postgres import clock
-from durable_tasks.storage.rows import Claim
 from durable_tasks.storage.runs import claims, commit, grouping
 from durable_tasks.storage.upkeep import declarations, moves, retention, schedules, timers, workers
-from durable_tasks.storage.writes import HandBack
-from durable_tasks.testing.host import KitHost
+from durable_tasks.testing.driver import KitDriver
 from durable_tasks.testing.script import Script
 from durable_tasks.values.durations import to_timedelta
 
@@ -84,7 +84,7 @@ def hand_back(claimed):
 
 def run(*claimed):
     for claim in claimed:
-        KitHost(Script(), claim, strict=False).run()
+        KitDriver(Script(), claim, strict=False).run()
 
 
 def run_ready():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from durable_tasks.storage.verdict import Arrival, judge
+from durable_tasks.protocol.verdict import Arrival, judge
 from tests.values.properties import seeded
 
 quick = settings(seeded, max_examples=200)

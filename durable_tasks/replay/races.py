@@ -1,62 +1,75 @@
-"""Checking the branches of a race, and waiting for the first few of them."""
+"""Checking the branches that the body gives to a race."""
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from durable_tasks.client.handle import ExecutionHandle
-from durable_tasks.events.filters import as_filter
+from durable_tasks.events.filters import EventFilter, as_filter
 from durable_tasks.exceptions import UsageError
 from durable_tasks.parsing import show
-from durable_tasks.replay import waits
-from durable_tasks.replay.handles import Handle
-from durable_tasks.replay.journal import Journal
-from durable_tasks.states import Kind
-from durable_tasks.storage.rows import Address, Interest
-from durable_tasks.storage.writes import Branch
+from durable_tasks.protocol.branches import Branch, EventBranch, ExecutionBranch
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.records import AllRecord, RaceRecord, SomeRecord, WaitRecord
+from durable_tasks.replay.core.waits import WaitCall
+from durable_tasks.replay.driver import Driver
+from durable_tasks.replay.handles import Handle, read_timeout
 from durable_tasks.values.durations import Duration
 from durable_tasks.values.names import check_name
 
 MAX_BRANCHES = 10_000
 
 _CALLS = {
-    Kind.RACE: "ctx.wait_for_any",
-    Kind.WAIT_FOR_ALL: "ctx.wait_for_all",
-    Kind.WAIT_FOR_SOME: "ctx.wait_for_some",
+    RaceRecord: "ctx.wait_for_any",
+    AllRecord: "ctx.wait_for_all",
+    SomeRecord: "ctx.wait_for_some",
 }
 
 
 def race(
-    journal: Journal,
-    kind: Kind,
+    driver: Driver,
+    kind: type[WaitRecord],
     key: str,
     needed: int,
     timeout: Duration | datetime | None,
     branches: Mapping[str, object],
-) -> waits.Arrivals:
-    journal.check(f"{_CALLS[kind]}()")
+) -> WaitCall:
+    replay = driver.check(f"{_CALLS[kind]}()")
     call = f"{_CALLS[kind]}({key!r})"
     if _is_branch(timeout):
         raise UsageError(
             f"{call} got the branch {show(timeout)} as timeout=, a name that is reserved for a "
             "duration or a datetime. Give the branch another name."
         )
-    moment = waits.read_timeout(timeout)
-    _check_branches(journal, call, branches)
+    moment = read_timeout(timeout)
+    _check_branches(driver, call, branches)
     if type(needed) is not int or not 1 <= needed <= len(branches):
         raise UsageError(
             f"{call} cannot wait for {show(needed)} of {len(branches)} branches. "
             f"Give a number from 1 to {len(branches)}."
         )
-    address = journal.next_address(key)
-    entrants = [_enter(address, name, value) for name, value in branches.items()]
-    return waits.wait(journal, address, kind, entrants, needed, moment)
+    address = replay.next_address(key)
+    entered = [_enter(address, name, value) for name, value in branches.items()]
+    return WaitCall(address, kind, entered, moment, needed)
+
+
+def event_branch(name: str, source: Address, filter_: EventFilter[Any]) -> Branch:
+    return EventBranch(name, source, interest=Interest.in_events(filter_), filter=filter_)
+
+
+def read_filter(value: object, call: str) -> EventFilter[Any]:
+    if (filter_ := as_filter(value)) is None:
+        raise UsageError(
+            f"{call} got {show(value)}, not a filter. Pass an event class, or X.where(field=value)."
+        )
+    return filter_
 
 
 def _is_branch(value: object) -> bool:
     return isinstance(value, Handle | ExecutionHandle) or as_filter(value) is not None
 
 
-def _check_branches(journal: Journal, call: str, branches: Mapping[str, object]) -> None:
+def _check_branches(driver: Driver, call: str, branches: Mapping[str, object]) -> None:
     if not branches:
         raise UsageError(
             f"{call} has no branches. Name each by keyword, like paid=OrderPaid.where(id=1). "
@@ -75,21 +88,20 @@ def _check_branches(journal: Journal, call: str, branches: Mapping[str, object])
                 f"{call} got {name}={show(value)}, which is not a branch. Pass an event class, "
                 "a filter, a timer, or the handle of a subscription, a mailbox or an execution."
             )
-        if isinstance(value, Handle) and value._journal is not journal:
+        if isinstance(value, Handle) and value._driver is not driver:
             raise UsageError(
                 f"{call} got {name}={value!r} from another run. Keep handles in local variables."
             )
-        if isinstance(value, ExecutionHandle) and value.id == journal.claim.execution_id:
+        if isinstance(value, ExecutionHandle) and value.id == driver.claim.execution_id:
             raise UsageError(f"{call} got {name}={value!r}, which is this execution. Remove it.")
         if isinstance(value, Handle | ExecutionHandle) and seen.setdefault(value, name) != name:
             raise UsageError(f"{call} got {value!r} as {seen[value]} and as {name}. Give it once.")
 
 
-def _enter(race: Address, name: str, value: object) -> waits.Entrant:
+def _enter(race: Address, name: str, value: object) -> Branch:
     if isinstance(value, Handle):
-        return value._enter(name)
+        return value._as_branch(name)
     source = Address(f"{race.key}::{name}", race.occurrence, name)
     if isinstance(value, ExecutionHandle):
-        return waits.Entrant(Branch(name, Kind.WAIT, source, Interest(target=value.id)))
-    filter_ = waits.read_filter(value, name)
-    return waits.Entrant(Branch(name, Kind.WAIT, source, waits.interest_in(filter_)), filter_)
+        return ExecutionBranch(name, source, interest=Interest(target=value.id))
+    return event_branch(name, source, read_filter(value, name))

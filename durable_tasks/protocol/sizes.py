@@ -36,6 +36,13 @@ class Room:
         self._used.pop(claim, None)
 
 
+def utf8_length(text: str | None) -> int:
+    """As the database counts it."""
+    if not text or text.isascii():
+        return len(text or "")
+    return len(text.encode(errors="replace"))
+
+
 def batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
     """Each ends with the item that fills it."""
     batch, total = [], 0

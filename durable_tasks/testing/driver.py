@@ -16,25 +16,28 @@ from django.db import connections
 from durable_tasks.client import scope
 from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import Cancelled, Suspended
-from durable_tasks.replay import announcements, steps
-from durable_tasks.replay.host import Host
-from durable_tasks.replay.run import run
-from durable_tasks.states import Outcome, Status
-from durable_tasks.storage.postgres import db
-from durable_tasks.storage.rows import Address, Claim, Record
-from durable_tasks.storage.runs import commit
-from durable_tasks.storage.writes import (
-    Answer,
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import (
     BackOff,
+    Command,
+    EndRun,
     Finish,
     HandBack,
     Register,
-    Release,
+    Reply,
     Report,
     Save,
-    Signal,
-    Write,
+    SaveStep,
 )
+from durable_tasks.protocol.records import Record
+from durable_tasks.replay import announcements
+from durable_tasks.replay.core import steps
+from durable_tasks.replay.core.calls import Call
+from durable_tasks.replay.driver import Driver
+from durable_tasks.replay.run import run
+from durable_tasks.states import Status
+from durable_tasks.storage.postgres import db
+from durable_tasks.storage.runs import commit
 from durable_tasks.testing import clocks
 from durable_tasks.testing.alarm import Alarm, Interrupted
 from durable_tasks.testing.autocommit import Autocommit
@@ -54,22 +57,19 @@ class _Violation(BaseException):
     """Not an `Exception`, so that the body cannot catch it and the engine does not retry it."""
 
 
-class KitHost(Host):
+class KitDriver(Driver):
     def __init__(
         self, script: Script, claim: Claim, *, strict: bool, tally: Tally | None = None
     ) -> None:
-        self.connections = [connections[alias] for alias in connections]
+        super().__init__(claim, [connections[alias] for alias in connections])
         self._imitations = [Autocommit(c) for c in self.connections if c.in_atomic_block]
         self._script = script
         self._tally = tally or Tally(Limits())
-        self._claim = claim
         self._strict = strict
-        self._unseen = _to_be_replayed(claim, script)
         self._recorded = False
         # Stopped by the kit rather than by the body, and to be run again at once.
         self._restarted = False
         self._violation: str | None = None
-        self._thread = threading.get_ident()
         self._held_reports: list[Report] = []
         self._watching = True
         self._committing = False
@@ -86,45 +86,56 @@ class KitHost(Host):
             for imitation in self._imitations:
                 stack.enter_context(imitation.applied())
             with suppress(_Violation):
-                run(self._claim, self)
-        if complaint := self._violation or self._tally.run(self._claim, restarted=self._restarted):
-            raise AssertionError(f"{self._claim.task_name}: {complaint}")
+                run(self)
+        if complaint := self._violation or self._tally.run(self.claim, restarted=self._restarted):
+            raise AssertionError(f"{self.claim.task_name}: {complaint}")
         if self._restarted:
-            commit.commit([*self._held_reports, HandBack(self._claim)])
+            commit.commit([*self._held_reports, HandBack(self.claim)])
 
-    def write(self, write: Write) -> Answer:
+    def execute(self, command: Command) -> Record | Reply:
         if self._violation:
-            return Signal.FENCED
-        if isinstance(write, Report) and not self._can_commit():
-            self._held_reports.append(write)
-            return Signal.DONE
-        self._note_failure(write.step if isinstance(write, BackOff) and write.step else write)
+            return Reply.FENCED
+        if isinstance(command, Report) and not self._can_commit():
+            self._held_reports.append(command)
+            return Reply.DONE
+        self._note_failure(
+            command.step if isinstance(command, BackOff) and command.step else command
+        )
         with self._as_engine():
-            self._check_deadline(write)
+            self._check_deadline(command)
             self._send_held_reports()
-            return self._counted(commit.commit([write])[0])
+            return self._counted(commit.commit([command])[0])
 
-    def write_with(self, work: Callable[[], Save]) -> Answer:
+    def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
         # A dedupe key's start is the engine's own write, though it is made from the body.
         with self._unwatched():
-            answer = super().write_with(work)
+            reply = super().execute_with(work)
         with self._as_engine():
             self._send_held_reports()
-        return self._counted(answer)
+        return self._counted(reply)
 
-    def release(self, release: Release) -> None:
-        if self._strict and isinstance(release, Finish) and release.status is not Status.FAILED:
-            self.wants_back(release.claim)
+    def end_run(self, end: EndRun) -> None:
+        if self._strict and isinstance(end, Finish) and end.status is not Status.FAILED:
+            self.wants_back()
         if not self._restarted:
             for imitation in self._imitations:
                 imitation.reset()
-            announcements.committed(release, self.write(release))
+            announcements.committed(end, self.execute(end))
 
-    def wants_back(self, claim: Claim) -> bool:
-        if self._strict and self._unseen:
-            first = min(self._unseen, key=lambda address: claim.history[address].id)
+    def begin(self) -> bool:
+        began, records = super().begin(), self.claim.history.values()
+        if reopened := min((record.id for record in records if record.is_open), default=None):
+            self._script.superseded.update(record.id for record in records if record.id > reopened)
+        return began
+
+    def wants_back(self) -> bool:
+        unvisited = self.replay.unvisited.items() if self._strict else ()
+        if missed := [
+            (r.id, r.kind, at.key) for at, r in unvisited if r.id not in self._script.superseded
+        ]:
+            _, kind, key = min(missed)
             self._fail(
-                f"a replay did not repeat the {claim.history[first].kind} {first.key!r}. Keys, and "
+                f"a replay did not repeat the {kind} {key!r}. Keys, and "
                 "the way through the body, must depend only on arguments and recorded results."
             )
         self._restarted = self._strict and self._recorded
@@ -145,7 +156,7 @@ class KitHost(Host):
         return value
 
     @context_manager
-    def time_limit(self, limit: timedelta, overdue: Callable[[], Release]) -> Iterator[None]:
+    def time_limit(self, limit: timedelta, overdue: Callable[[], EndRun]) -> Iterator[None]:
         alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:
             with alarm.set():
@@ -163,18 +174,15 @@ class KitHost(Host):
         engine_s = Exception | SystemExit | Suspended | Cancelled | GeneratorExit
         return not all(isinstance(each, engine_s | CancelledError) for each in leaves(error))
 
-    def replayed(self, claim: Claim, address: Address, record: Record) -> None:
-        self._unseen.discard(address)
-
-    def arguments_changed(self, claim: Claim, address: Address, record: Record) -> None:
+    def arguments_changed(self, call: Call, record: Record) -> None:
         self._fail(
-            f"the {record.kind} {address.key!r} was replayed with other arguments than it was "
+            f"the {record.kind} {call.address.key!r} was replayed with other arguments than it was "
             "recorded with. Read the time, random values and the database in a step of their own."
         )
 
     def _can_commit(self) -> bool:
         """Not from an async step's thread, nor in a transaction that may yet roll back."""
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self._body_thread:
             return False
         return not db.in_transaction() and not any(i.in_transaction for i in self._imitations)
 
@@ -186,25 +194,28 @@ class KitHost(Host):
             del self._held_reports[: len(reports)]
             commit.commit(reports)
 
-    def _counted(self, answer: Answer) -> Answer:
-        if isinstance(answer, Record):
+    def _counted(self, reply: Record | Reply) -> Record | Reply:
+        if isinstance(reply, Record):
             self._recorded = True
-            if complaint := self._tally.call(self._claim):
+            if complaint := self._tally.call(self.claim):
                 self._fail(complaint)
-        return answer
+        return reply
 
-    def _note_failure(self, write: Write) -> None:
-        if isinstance(write, Save | BackOff | Finish) and write.error:
-            where = f"step {write.address.key!r}" if isinstance(write, Save) else "the body"
-            error = ErrorInfo.loads(write.error)
-            self._script.failures.append(f"{self._claim.task_name}, {where}:\n{error.traceback}")
-
-    def _check_deadline(self, write: Write) -> None:
-        if not isinstance(write, Register | Save) or write.address in self._claim.history:
+    def _note_failure(self, command: Command) -> None:
+        if isinstance(command, SaveStep) and (error := command.record.failure):
+            where = f"step {command.address.key!r}"
+        elif isinstance(command, BackOff | Finish) and command.error:
+            where, error = "the body", ErrorInfo.loads(command.error)
+        else:
             return
-        moment = write.timeout if isinstance(write, Register) else write.deadline
+        self._script.failures.append(f"{self.claim.task_name}, {where}:\n{error.traceback}")
+
+    def _check_deadline(self, command: Command) -> None:
+        if not isinstance(command, Register | Save) or command.address in self.claim.history:
+            return
+        moment = command.timeout if isinstance(command, Register) else command.due
         if isinstance(moment, datetime) and (why := clocks.mismatch(moment)):
-            self._fail(f"{write.address.key!r} is due at {moment}, which has long passed. {why}")
+            self._fail(f"{command.address.key!r} is due at {moment}, which has long passed. {why}")
 
     @context_manager
     def _ending_its_transactions(self, step: StepInfo) -> Iterator[None]:
@@ -246,14 +257,6 @@ class KitHost(Host):
     def _fail(self, message: str) -> NoReturn:
         self._violation = self._violation or message
         raise _Violation
-
-
-def _to_be_replayed(claim: Claim, script: Script) -> set[Address]:
-    records = claim.history.values()
-    reopened = min((record.id for record in records if record.status == Outcome.OPEN), default=None)
-    if reopened is not None:
-        script.superseded.update(record.id for record in records if record.id > reopened)
-    return {at for at, record in claim.history.items() if record.id not in script.superseded}
 
 
 def _call_stub(stub: Mock, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Who wins a wait. Pure: `races` reads the facts under the lock and writes the verdict."""
+"""Who wins a wait. Pure: `registration` reads the facts under the lock, and stores the verdict."""
 
 from collections.abc import Sequence
 from datetime import datetime

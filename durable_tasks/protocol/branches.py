@@ -1,0 +1,190 @@
+"""The kinds of branch that a wait can have. Registration, replay and the admin ask them.
+
+To add a kind, subclass `Branch`, list it in `KINDS`, and return it from its handle's `_as_branch`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime
+from typing import Any, ClassVar, NamedTuple
+
+from durable_tasks.events.base import decode_event, event_class
+from durable_tasks.events.filters import EventFilter
+from durable_tasks.protocol.outcomes import read_ends
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.verdict import Arrival
+from durable_tasks.states import Kind
+from durable_tasks.values.previews import Phrase
+
+
+class BranchResult(NamedTuple):
+    """What a branch brought. A settled wait keeps this copy, so a replay needs no other row."""
+
+    branch: str
+    at: str
+    # Its place among the events that the branch's source has received.
+    ordinal: int | None
+    event_name: str | None
+    payload: str | None
+
+
+@dataclass
+class Branch:
+    """One thing that a wait waits for."""
+
+    # The call that made it, or `Kind.WAIT` for one that the wait makes itself.
+    kind: ClassVar[str] = ""
+    # Whether it has a subscription, and whether the wait makes and removes that.
+    listens: ClassVar[bool] = True
+    is_inline: ClassVar[bool] = False
+    # What the end of a wait does to its handle.
+    closes_on_loss: ClassVar[bool] = False
+    moves_on_after_win: ClassVar[bool] = False
+
+    name: str
+    # Where its events are stored.
+    source: Address
+    _: KW_ONLY
+    # What an inline branch subscribes to, and when it first did.
+    interest: Interest | None = None
+    subscribed_at: datetime | None = None
+    # Kept at a timeout: its subscription's place among the events, for a retry to take again.
+    position: dict[str, Any] | None = None
+    fires_at: datetime | None = None
+    # The code's own, which is not stored.
+    filter: EventFilter[Any] | None = None
+
+    def arrival(self, held: Arrival | None) -> Arrival | None:
+        """When it arrived, given the next thing that its source holds."""
+        return held
+
+    @staticmethod
+    def could_bring(result: BranchResult) -> bool:
+        return False
+
+    def decode(self, result: BranchResult) -> Any:
+        """What the body gets."""
+        raise NotImplementedError
+
+    def describe(self, interest: Interest | None) -> Phrase:
+        """What it waits for. `interest` is its own, or that of the call which made its handle."""
+        return interest.describe() if interest else Phrase("the handle", repr(self.source.key))
+
+    def dump(self) -> dict[str, Any]:
+        stored = {
+            "name": self.name,
+            "kind": self.kind,
+            "source": self.source,
+            "interest": self.interest and self.interest.dump(),
+            "subscribed_at": self.subscribed_at,
+            "fires_at": self.fires_at,
+            "position": self.position,
+        }
+        return {name: value for name, value in stored.items() if value is not None}
+
+    @staticmethod
+    def load(stored: dict[str, Any]) -> "Branch":
+        interest = Interest.load(stored["interest"]) if "interest" in stored else None
+        # A kind from a later release can still be shown and dropped.
+        cls = ExecutionBranch if interest and interest.target else _BY_KIND.get(stored["kind"])
+        return (cls or Branch)(
+            stored["name"],
+            Address(*stored["source"]),
+            interest=interest,
+            subscribed_at=_time(stored.get("subscribed_at")),
+            fires_at=_time(stored.get("fires_at")),
+            position=stored.get("position"),
+        )
+
+
+class _BringsEvent(Branch):
+    @staticmethod
+    def could_bring(result: BranchResult) -> bool:
+        return result.event_name is not None
+
+    def decode(self, result: BranchResult) -> Any:
+        name, own = result.event_name or "", self.filter
+        cls = own.event_class if own and own.name == name else event_class(name)
+        return decode_event(cls, result.payload or "")
+
+
+class _BringsEnd(Branch):
+    @staticmethod
+    def could_bring(result: BranchResult) -> bool:
+        return result.event_name is None and result.payload is not None
+
+    def decode(self, result: BranchResult) -> Any:
+        return read_ends(result.payload or "")[0]
+
+
+class EventBranch(_BringsEvent):
+    """An event class or a filter."""
+
+    kind, is_inline = Kind.WAIT, True
+
+
+class SubscriptionBranch(_BringsEvent):
+    kind, closes_on_loss = Kind.SUBSCRIBE, True
+
+
+class MailboxBranch(_BringsEvent):
+    kind, moves_on_after_win = Kind.LISTEN, True
+
+
+class ExecutionBranch(_BringsEnd):
+    """The end of an execution that this one did not start."""
+
+    kind, is_inline = Kind.WAIT, True
+
+
+class ChildBranch(_BringsEnd):
+    kind = Kind.CHILD
+
+
+class MapBranch(_BringsEnd):
+    kind = Kind.MAP
+    DESCRIPTION = Phrase("the end of all the map's children")
+
+    def decode(self, result: BranchResult) -> Any:
+        return read_ends(result.payload or "")
+
+    def describe(self, interest: Interest | None) -> Phrase:
+        return self.DESCRIPTION
+
+
+class TimerBranch(Branch):
+    kind, listens = Kind.TIMER, False
+
+    def arrival(self, held: Arrival | None) -> Arrival | None:
+        return Arrival(self.fires_at) if self.fires_at else None
+
+    @staticmethod
+    def could_bring(result: BranchResult) -> bool:
+        return result.payload is None
+
+    def decode(self, result: BranchResult) -> Any:
+        return datetime.fromisoformat(result.at).astimezone(UTC)
+
+    def describe(self, interest: Interest | None) -> Phrase:
+        return Phrase("a timer at", time=self.fires_at)
+
+
+KINDS = (EventBranch, SubscriptionBranch, MailboxBranch, ChildBranch, MapBranch, TimerBranch)
+_BY_KIND = {cls.kind: cls for cls in KINDS}
+
+
+def decode_all(results: Iterable[BranchResult], branches: Sequence[Branch]) -> dict[str, Any]:
+    """What each winner brought, by name, in the order of arrival."""
+    by_name, decoded = {branch.name: branch for branch in branches}, {}
+    for result in results:
+        branch = by_name.get(result.branch)
+        if branch is None or not branch.could_bring(result):
+            # The code has dropped or changed the branch since it won.
+            cls = next(cls for cls in KINDS if cls.could_bring(result))
+            branch = cls(result.branch, Address("", 0))
+        decoded[result.branch] = branch.decode(result)
+    return decoded
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,200 @@
+"""What a run can ask of storage, and the replies that it can get. `runs.commit` applies them."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from durable_tasks.protocol.branches import Branch
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.parts import Address, Interest, NewEvent, NewExecution
+from durable_tasks.protocol.records import Record, StepRecord, WaitRecord
+from durable_tasks.protocol.sizes import ROW
+from durable_tasks.states import Status
+from durable_tasks.values.durations import Moment
+
+
+class Reply(enum.Enum):
+    """The reply to a command, where that is not the record that it stored."""
+
+    DONE = enum.auto()
+    SUSPENDED = enum.auto()
+    # The claim is no longer this run's. Nothing was written.
+    FENCED = enum.auto()
+    # The call has to raise `Cancelled` instead. Nothing was written.
+    CANCEL = enum.auto()
+    # It would take the history or the progress past its limit. Nothing was written.
+    PAST_LIMIT = enum.auto()
+    # These two are for the writer, which tries again: later, or apart from the shared batches.
+    LOCKED = enum.auto()
+    LARGE = enum.auto()
+
+
+@dataclass(slots=True, eq=False)
+class Command:
+    claim: Claim
+    _: KW_ONLY
+    # Whether a pending cancel refuses it.
+    cancellable: bool = False
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it sends."""
+        return 0
+
+
+class Confirm(Command):
+    """Ask whether the claim still holds, and learn of a cancel."""
+
+
+class Load(Command):
+    """Fetch the arguments and the history of a claim that came without them."""
+
+
+@dataclass(slots=True, eq=False)
+class Save(Command):
+    """Store a record. What a subclass brings about happens once: when that is first stored."""
+
+    address: Address
+    record: Record
+    _: KW_ONLY
+    # Becomes the record's deadline.
+    due: Moment | None = None
+    # How many seconds ago the call began.
+    elapsed: float = 0
+
+    @property
+    def size(self) -> int:
+        record = self.record
+        return len(record.result or record.error or "") + len(record.detail or "")
+
+
+@dataclass(slots=True, eq=False)
+class SaveStep(Save):
+    record: StepRecord
+
+
+@dataclass(slots=True, eq=False)
+class Emit(Save):
+    event: NewEvent
+
+    @property
+    def size(self) -> int:
+        return len(self.event.payload)
+
+
+@dataclass(slots=True, eq=False)
+class Subscribe(Save):
+    interest: Interest
+
+
+@dataclass(slots=True, eq=False)
+class StartChildren(Subscribe):
+    """Insert executions, and subscribe to their end."""
+
+    children: Sequence[NewExecution]
+
+    @property
+    def size(self) -> int:
+        return sum(child.size for child in self.children)
+
+
+@dataclass(slots=True, eq=False)
+class CancelChild(Save):
+    child_id: UUID
+    reason: str
+    force: bool
+
+
+class CloseMailbox(Save):
+    pass
+
+
+class DeliverCancel(Save):
+    """Record that the body gets `Cancelled` at this call."""
+
+
+@dataclass(slots=True, eq=False)
+class Register(Command):
+    """Wait for the first `needed` of these branches. A sleep is a timeout and no branches.
+
+    The reply is the wait's record. One that is still open keeps listening.
+    """
+
+    address: Address
+    kind: type[WaitRecord]
+    branches: Sequence[Branch]
+    needed: int
+    timeout: Moment | None
+    # If it stays open, give up the claim in the same transaction, and reply `SUSPENDED`.
+    suspends: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(ROW + len(b.interest.conditions if b.interest else "") for b in self.branches)
+
+
+@dataclass(slots=True, eq=False)
+class Report(Command):
+    fields: dict[str, str]
+    # How far into the body it was made. Unless it `is_new`, a replay may be repeating it.
+    position: tuple[int, ...]
+    is_new: bool
+
+    @property
+    def size(self) -> int:
+        return sum(len(name) + len(value) for name, value in self.fields.items())
+
+
+@dataclass(slots=True, eq=False)
+class FlagChangedArguments(Command):
+    record_id: int
+
+
+@dataclass(slots=True, eq=False)
+class EndRun(Command):
+    """It gives up the claim, so the run need not wait for its reply."""
+
+
+@dataclass(slots=True, eq=False)
+class Finish(EndRun):
+    status: Status
+    result: str | None = None
+    error: str | None = None
+    failed_step_id: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.result or self.error or "")
+
+
+@dataclass(slots=True, eq=False)
+class BackOff(EndRun):
+    """Try again later, after a failed attempt of `step`, or of the body with `error`."""
+
+    delay: timedelta
+    step: SaveStep | None = None
+    error: str | None = None
+    shielded: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.step.size if self.step else len(self.error or "")
+
+
+@dataclass(slots=True, eq=False)
+class HandBack(EndRun):
+    """Leave the execution for the next claim, at no cost in attempts."""
+
+    started: bool = True
+    crashed: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Continue(EndRun):
+    arguments: str
+
+    @property
+    def size(self) -> int:
+        return len(self.arguments)

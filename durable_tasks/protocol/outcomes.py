@@ -1,0 +1,72 @@
+"""What waits return."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+from uuid import UUID
+
+from durable_tasks.exceptions import ChildFailed
+from durable_tasks.states import Status
+from durable_tasks.values.codec import decode
+from durable_tasks.values.errors import ErrorInfo
+
+E_co = TypeVar("E_co", covariant=True)
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Winner(Generic[E_co]):
+    """The branch that won a race, and what it brought."""
+
+    key: str
+    event: E_co
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    """The outcome of a race that no branch won in time."""
+
+    key: Literal["timeout"] = field(default="timeout", init=False, repr=False)
+    event: None = field(default=None, init=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Finished(Generic[R_co]):
+    """The end of an execution that was waited for."""
+
+    execution_id: UUID
+    status: Status
+    _result: str | None = field(default=None, repr=False, kw_only=True)
+    _error_type: str = field(default="", repr=False, kw_only=True)
+    _message: str = field(default="", repr=False, kw_only=True)
+
+    def result(self) -> R_co:
+        """Its result. Raises `ChildFailed` if it failed or was cancelled."""
+        result: R_co = results([self])[0]
+        return result
+
+
+def read_ends(payload: str) -> list[Finished[Any]]:
+    ends: list[Finished[Any]] = []
+    for id_, status, result, error, cancel_reason in json.loads(payload):
+        if status == Status.SUCCEEDED:
+            ends.append(Finished(UUID(id_), Status(status), _result=result))
+            continue
+        failed = status == Status.FAILED
+        why = ErrorInfo.loads(error) if failed else ErrorInfo("Cancelled", cancel_reason)
+        ends.append(Finished(UUID(id_), Status(status), _error_type=why.type, _message=why.message))
+    return ends
+
+
+def results(ends: list[Finished[Any]], record_id: int | None = None) -> list[Any]:
+    """The results of all, or `ChildFailed` for the first that has none."""
+    values = []
+    for end in ends:
+        if end._result is None:
+            raise ChildFailed(end._error_type, end._message, ends)._of(record_id)
+        values.append(decode(end._result))
+    return values
+
+
+# Stored values name these classes by this path, and the workers of every release must find it.
+Winner.__module__ = TimedOut.__module__ = Finished.__module__ = "durable_tasks.replay.outcomes"

@@ -1,0 +1,288 @@
+"""One class for each kind of record in a history. Only these know what its columns mean."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple, Self
+from uuid import UUID
+
+from durable_tasks.protocol.branches import Branch, BranchResult, decode_all
+from durable_tasks.protocol.outcomes import TimedOut, Winner
+from durable_tasks.protocol.parts import Interest, to_json
+from durable_tasks.protocol.sizes import utf8_length
+from durable_tasks.states import Kind, Outcome
+from durable_tasks.values.codec import decode, encode
+from durable_tasks.values.errors import ErrorInfo
+
+
+class Columns(NamedTuple):
+    """Of a `Step`. The database gives a new record its id, its time and its deadline."""
+
+    id: int = 0
+    kind: str = ""
+    status: str = Outcome.SUCCEEDED
+    result: str | None = None
+    error: str | None = None
+    attempts: int = 0
+    fingerprint: str = ""
+    created_at: datetime = datetime.min
+    deadline: datetime | None = None
+    # A run's history is loaded without it.
+    detail: str | None = None
+
+
+class Record(Columns):
+    KIND: ClassVar[Kind]
+
+    @classmethod
+    def new(cls, **columns: Any) -> Self:
+        return cls(kind=cls.KIND, **columns)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == Outcome.OPEN
+
+    @property
+    def size(self) -> int:
+        return utf8_length(self.result) + utf8_length(self.error)
+
+    @property
+    def arguments_digest(self) -> str | None:
+        """Of a call that runs other code, and has run."""
+        return None
+
+    @property
+    def interest(self) -> Interest | None:
+        """Of a call that made a handle which listens."""
+        stored = json.loads(self.detail or "{}").get("interest")
+        return Interest.load(stored) if stored else None
+
+    def value(self) -> Any:
+        """What the call brought, or None while it has no such thing."""
+        return None
+
+
+class _Runs(Record):
+    @property
+    def arguments_digest(self) -> str | None:
+        return None if self.status in (Outcome.OPEN, Outcome.CANCELLED) else self.fingerprint
+
+    def value(self) -> Any:
+        return None if self.result is None else decode(self.result)
+
+
+class StepRecord(_Runs):
+    """It is open between two attempts, and its deadline is then the time of the next."""
+
+    KIND = Kind.STEP
+
+    @classmethod
+    def of(cls, status: Outcome, attempt: int, digest: str, outcome: str | ErrorInfo) -> Self:
+        """`outcome` is the encoded result, or the error."""
+        if isinstance(outcome, str):
+            return cls(0, cls.KIND, status, outcome, None, attempt, digest)
+        return cls(0, cls.KIND, status, None, outcome.dumps(), attempt, digest)
+
+    @property
+    def failure(self) -> ErrorInfo | None:
+        return ErrorInfo.loads(self.error) if self.error else None
+
+
+class ChildRecord(_Runs):
+    """Its value is the child's id."""
+
+    KIND = Kind.CHILD
+
+    @classmethod
+    def of(cls, target: UUID | None, digest: str) -> Self:
+        detail = to_json({"interest": Interest(target=target).dump()}) if target else None
+        return cls.new(result=encode(target), fingerprint=digest, detail=detail)
+
+
+class MapRecord(ChildRecord):
+    """Its value is the id that its children share, or None if it had no items."""
+
+    KIND = Kind.MAP
+
+
+class SubscribeRecord(Record):
+    KIND = Kind.SUBSCRIBE
+
+    @classmethod
+    def of(cls, interest: Interest) -> Self:
+        detail = to_json({"interest": interest.dump()})
+        return cls.new(fingerprint=interest.event_name, detail=detail)
+
+    @property
+    def event_name(self) -> str:
+        return self.fingerprint
+
+
+class ListenRecord(SubscribeRecord):
+    KIND = Kind.LISTEN
+
+
+class EmitRecord(Record):
+    KIND = Kind.EMIT
+
+    @classmethod
+    def of(cls, event_name: str) -> Self:
+        return cls.new(detail=to_json({"event_name": event_name}))
+
+    @property
+    def event_name(self) -> str:
+        return str(json.loads(self.detail or "")["event_name"])
+
+
+class NowRecord(Record):
+    KIND = Kind.NOW
+
+    def value(self) -> datetime:
+        return self.created_at
+
+
+class TimerRecord(Record):
+    KIND = Kind.TIMER
+
+    def value(self) -> datetime | None:
+        return self.deadline
+
+
+class PatchRecord(Record):
+    KIND = Kind.PATCHED
+
+    @classmethod
+    def of(cls, *, applies: bool) -> Self:
+        return cls.new(result=encode(applies))
+
+    def value(self) -> bool:
+        return self.result == "true"
+
+
+class CloseRecord(Record):
+    KIND = Kind.CLOSE
+
+
+class CancelRecord(Record):
+    KIND = Kind.CANCEL
+
+
+class ContinueRecord(Record):
+    KIND = Kind.CONTINUE
+
+
+class EventRecord(Record):
+    """No call, but what a subscription received. Its result is the payload."""
+
+    KIND = Kind.EVENT
+
+
+class Plan(NamedTuple):
+    """A wait as its last registration described it."""
+
+    needed: int = 1
+    branches: Sequence[Branch] = ()
+
+
+class WaitRecord(Record):
+    """A wait for one thing. The other kinds of wait differ only in what they return."""
+
+    KIND = Kind.WAIT
+
+    @classmethod
+    def of(
+        cls,
+        status: Outcome,
+        *,
+        plan: Plan | None = None,
+        results: Sequence[BranchResult] | None = None,
+        closed_key: str | None = None,
+        event_names: dict[str, str] | None = None,
+    ) -> Self:
+        """Without `plan`, it keeps the one that it has."""
+        detail = plan and {"needed": plan.needed, "branches": [b.dump() for b in plan.branches]}
+        return cls.new(
+            status=status,
+            detail=detail and to_json(detail),
+            result=None if results is None else to_json([each._asdict() for each in results]),
+            error=closed_key,
+            fingerprint="" if event_names is None else to_json(event_names),
+        )
+
+    @property
+    def plan(self) -> Plan:
+        """Empty for a sleep, and for a wait that was cancelled before it could register."""
+        if not self.detail:
+            return Plan()
+        stored = json.loads(self.detail)
+        return Plan(stored["needed"], [Branch.load(each) for each in stored["branches"]])
+
+    @property
+    def results(self) -> list[BranchResult]:
+        """Its winners, in the order of arrival."""
+        stored, fields = json.loads(self.result or "[]"), BranchResult._fields
+        return [BranchResult(*map(each.__getitem__, fields)) for each in stored]
+
+    @property
+    def closed_key(self) -> str | None:
+        """A wait fails in one way only: this handle no longer listened."""
+        return self.error
+
+    @property
+    def event_names(self) -> dict[str, str] | None:
+        """What each inline branch listens for while it is suspended. None after `retry()`."""
+        return json.loads(self.fingerprint) if self.fingerprint else None
+
+    def received(self, branches: Sequence[Branch] | None = None) -> dict[str, Any]:
+        return decode_all(self.results, self.plan.branches if branches is None else branches)
+
+    def value(self) -> Any:
+        return None if self.result is None else self.returns(self.received())
+
+    @staticmethod
+    def returns(received: dict[str, Any]) -> Any:
+        return next(iter(received.values()), None)
+
+
+class SleepRecord(WaitRecord):
+    KIND = Kind.SLEEP
+
+
+class RaceRecord(WaitRecord):
+    KIND = Kind.RACE
+
+    @staticmethod
+    def returns(received: dict[str, Any]) -> Any:
+        return Winner(*received.popitem()) if received else TimedOut()
+
+
+class AllRecord(WaitRecord):
+    KIND = Kind.WAIT_FOR_ALL
+
+    @staticmethod
+    def returns(received: dict[str, Any]) -> Any:
+        return received
+
+
+class SomeRecord(AllRecord):
+    KIND = Kind.WAIT_FOR_SOME
+
+
+# The waits whose branches the code names, and may change in a deploy.
+RACES = (RaceRecord, AllRecord, SomeRecord)
+
+
+def _descendants(cls: type[Record]) -> list[type[Record]]:
+    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]
+
+
+_BY_KIND = {cls.KIND: cls for cls in _descendants(Record) if "KIND" in vars(cls)}
+
+
+def from_row(row: Sequence[Any]) -> Record:
+    """From the values of `Columns`. A kind from a later release is a plain `Record`."""
+    return _BY_KIND.get(row[1], Record)._make(row)
+
+
+def from_step(step: object) -> Record:
+    return from_row([getattr(step, name) for name in Columns._fields])

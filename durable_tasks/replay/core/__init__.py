@@ -1,0 +1,1 @@
+"""The rules of replay: history in, commands out. No I/O, no threads and no clock."""

@@ -1,0 +1,37 @@
+"""What becomes of an execution whose body has returned or raised."""
+
+from typing import Any
+
+from durable_tasks.exceptions import Cancelled, RecordedOutcome
+from durable_tasks.protocol.commands import BackOff, EndRun, Finish
+from durable_tasks.replay.core.replay import Replay
+from durable_tasks.states import Cancellation, Status
+from durable_tasks.values.codec import encode
+from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.raised import leaves
+from durable_tasks.values.retry import Retry
+
+
+def after_return(replay: Replay, value: Any) -> EndRun:
+    if replay.cancelled:
+        return Finish(replay.claim, Status.CANCELLED)
+    return Finish(replay.claim, Status.SUCCEEDED, encode(value, "result"))
+
+
+def after_error(replay: Replay, retry: Retry, error: BaseException) -> EndRun:
+    claim, raised = replay.claim, leaves(error)
+    if all(isinstance(each, Cancelled) for each in raised):
+        return Finish(claim, Status.CANCELLED)
+    has_history = replay.calls or claim.history or claim.continuation
+    if claim.cancellation == Cancellation.REQUESTED and not has_history:
+        # It never gets to a call that could raise Cancelled, and has done nothing to undo.
+        return Finish(claim, Status.CANCELLED)
+    described = ErrorInfo.of(error).dumps()
+    if recorded := [each for each in raised if isinstance(each, RecordedOutcome)]:
+        # Of several, the last: `retry()` refuses to clear one that other calls have followed.
+        last = max(recorded, key=lambda outcome: outcome._record_id or 0)
+        return Finish(claim, Status.FAILED, error=described, failed_step_id=last._record_id)
+    delay = retry.delay_after(claim.attempt, error)
+    if delay is None:
+        return Finish(claim, Status.FAILED, error=described)
+    return BackOff(claim, delay, error=described)

@@ -1,0 +1,144 @@
+"""A run's place in its history.
+
+A driver `start`s a call. Until the call is done, it carries out `next_command` and passes the reply
+to `accept`. Then it asks for the `result`. Whether to suspend in between is the driver's choice.
+"""
+
+from typing import Any, NoReturn
+
+from durable_tasks import conf
+from durable_tasks.exceptions import Cancelled, Suspended, UsageError
+from durable_tasks.protocol import sizes
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import Command, DeliverCancel, Reply, Report
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import PatchRecord, Record, StepRecord
+from durable_tasks.replay.core.calls import Call, PatchCall
+from durable_tasks.states import Cancellation, Outcome
+from durable_tasks.values.names import check_name
+
+
+class Replay:
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+        # Set once the claim is gone, after which nothing that the body does counts.
+        self.stopped = False
+        self.shields = 0
+        self.calls = 0
+        # The records of the calls that the body has not made yet.
+        self.unvisited = dict(claim.history)
+        # Whether a call has got its outcome in this run, so that what follows is new for sure.
+        self._advanced = False
+        self._occurrences: dict[str, int] = {}
+        self._reports = 0
+        self._last_recorded = max((record.id for record in self.ahead().values()), default=None)
+        self._last_visited = 0
+
+    @property
+    def replaying(self) -> bool:
+        """Whether an earlier run got further than this one has so far."""
+        return self._last_recorded is not None
+
+    @property
+    def cancelled(self) -> bool:
+        return self.claim.cancellation == Cancellation.DELIVERED
+
+    def ahead(self) -> dict[Address, Record]:
+        """`unvisited`, less the patches, which say nothing of how far a run got."""
+        return {at: r for at, r in self.unvisited.items() if type(r) is not PatchRecord}
+
+    def next_address(self, key: str) -> Address:
+        key = check_name(key, "key", 1000)
+        occurrence = self._occurrences[key] = self._occurrences.get(key, 0) + 1
+        return Address(key, occurrence)
+
+    def start(self, call: Call) -> None:
+        """Match it with the history. Unless it is then done, it has a command."""
+        record = call.record = self.claim.history.get(call.address)
+        call.is_shielded = self.shields > 0
+        if record is not None:
+            call.check(record)
+            self.unvisited.pop(call.address, None)
+        if type(call) is not PatchCall:
+            self._move_to(call, record)
+        if not call.is_done:
+            call.command = call.ask(self.claim)
+
+    def next_command(self, call: Call) -> Command:
+        claim, command = self.claim, call.command
+        assert command
+        if type(call) is PatchCall:
+            return command
+        if self.calls > (most := conf.get().max_steps):
+            raise UsageError(
+                f"{call.address.key!r} would take the history past MAX_STEPS={most}. "
+                "Use ctx.continue_as_new() in long loops, or hand the work to child tasks."
+            )
+        if claim.cancellation == Cancellation.REQUESTED and not call.is_shielded:
+            return DeliverCancel(claim, call.address, call.kind.new(status=Outcome.CANCELLED))
+        if claim.history_bytes > conf.get().max_history_bytes:
+            self._refuse_to_grow(call)
+        command.cancellable = not call.is_shielded
+        return command
+
+    def accept(self, call: Call, reply: Record | Reply) -> None:
+        """Take the reply to the call's command."""
+        if reply is Reply.CANCEL:
+            self.claim.cancellation = Cancellation.REQUESTED
+        elif reply is Reply.PAST_LIMIT:
+            self._refuse_to_grow(call)
+        elif isinstance(reply, Reply):
+            self.stop()
+        else:
+            call.record = reply
+            if call.is_done:
+                self._note_outcome(call, reply)
+
+    def result(self, call: Call) -> Any:
+        """What a call that is done returns to the body, or raises in it."""
+        assert call.record
+        if call.record.status == Outcome.CANCELLED:
+            self.claim.cancellation = Cancellation.DELIVERED
+            raise Cancelled(self.claim.cancel_reason)
+        return call.read(call.record)
+
+    def patch(self, address: Address) -> PatchCall:
+        """A new patch applies unless an earlier run got past this point without asking."""
+        # A finished record from before the last one replayed is of a call that the code dropped.
+        passed = address not in self.claim.history and any(
+            ahead.id > self._last_visited or ahead.is_open or ahead.id == self.claim.just_settled
+            for ahead in self.ahead().values()
+        )
+        return PatchCall(self.claim, address, applies=not passed)
+
+    def report(self, fields: dict[str, str]) -> Report | None:
+        """None for one that an earlier run has made."""
+        self._reports += 1
+        position = (self.claim.continuation, self.calls, self._reports)
+        return None if self.replaying else Report(self.claim, fields, position, self._advanced)
+
+    def stop(self) -> NoReturn:
+        self.stopped = True
+        raise Suspended
+
+    def _move_to(self, call: Call, record: Record | None) -> None:
+        self.calls += 1
+        if record is not None:
+            self._last_visited = record.id
+            call.is_fresh = record.id == self.claim.just_settled
+            self._advanced |= call.is_fresh
+        if record is None or call.is_fresh or record.id == self._last_recorded:
+            self._last_recorded = None
+
+    def _note_outcome(self, call: Call, record: Record) -> None:
+        call.command = None
+        if type(call) is not PatchCall:
+            call.is_fresh = self._advanced = True
+            self._last_recorded = None
+            self.claim.history_bytes += record.size
+        if type(record) is StepRecord:
+            self.claim.crashes = 0
+
+    def _refuse_to_grow(self, call: Call) -> NoReturn:
+        subject = f"At {call.address.key!r} the history comes to"
+        raise UsageError(sizes.history_too_large(subject, self.claim.history_bytes))

@@ -1,0 +1,116 @@
+"""A step runs at least once, and never again after its outcome is stored."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from durable_tasks.exceptions import InvalidArguments, StepFailed, StepTimeout, UsageError
+from durable_tasks.parsing import show
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.commands import BackOff, Command, SaveStep
+from durable_tasks.protocol.parts import Address
+from durable_tasks.protocol.records import StepRecord
+from durable_tasks.replay.core.calls import Call
+from durable_tasks.states import Outcome
+from durable_tasks.values.codec import encode, fingerprint
+from durable_tasks.values.durations import humanize
+from durable_tasks.values.errors import ErrorInfo
+from durable_tasks.values.retry import Retry
+
+
+class Policy(NamedTuple):
+    retry: Retry
+    atomic: bool = False
+    timeout: timedelta | None = None
+
+
+class StepCall(Call):
+    digest: str
+
+    def __init__(
+        self,
+        address: Address,
+        policy: Policy,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        if not callable(fn):
+            raise UsageError(
+                f"ctx.step({address.key!r}, ...) got {show(fn)}, not a function. "
+                "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
+            )
+        super().__init__(address, StepRecord)
+        self.policy = policy
+        self.fn, self.args, self.kwargs = fn, args, kwargs
+        self.digest = fingerprint(args, kwargs)
+
+    def ask(self, claim: Claim) -> Command:
+        record = self.record
+        if record and record.deadline and record.deadline > claim.claimed_at:
+            # Woken early by a cancel that a shield puts off.
+            return BackOff(claim, record.deadline - claim.claimed_at)
+        return Attempt(claim, self, record.attempts + 1 if record else 1)
+
+    def read(self, record: StepRecord) -> Any:
+        if (error := record.failure) is None:
+            return record.value()
+        failure = StepFailed(self.address.key, error.type, error.message, error.lineage)
+        if error.traceback:
+            failure.add_note(f"The step's last attempt:\n{error.traceback}")
+        raise failure._of(record.id)
+
+    def check_arguments(self) -> None:
+        """Only after a TypeError, since reading a signature costs more than a small step."""
+        try:
+            signature = inspect.signature(self.fn, follow_wrapped=False)
+        except (TypeError, ValueError):
+            return
+        try:
+            signature.bind(*self.args, **self.kwargs)
+        except TypeError as error:
+            name = getattr(self.fn, "__qualname__", "its function")
+            raise InvalidArguments(
+                f"The arguments of step {self.address.key!r} do not fit {name}{signature}: {error}."
+            ) from None
+
+
+@dataclass(slots=True, eq=False)
+class Attempt(Command):
+    """For the driver: call the step's function, and commit what this makes of the outcome."""
+
+    step: StepCall
+    number: int
+
+    def returned(self, value: Any, elapsed: float) -> SaveStep:
+        return self._save(Outcome.SUCCEEDED, encode(value, "result"), elapsed)
+
+    def raised(self, error: BaseException, elapsed: float) -> SaveStep:
+        """Its record stays open if there are attempts left, and is then due for the next."""
+        delay = self.step.policy.retry.delay_after(self.number, error)
+        status = Outcome.FAILED if delay is None else Outcome.OPEN
+        save = self._save(status, ErrorInfo.of(error), elapsed)
+        save.due = delay
+        return save
+
+    def back_off(self, failure: SaveStep) -> BackOff:
+        """Store the failure and end the run, until the next attempt is due."""
+        delay = failure.due if isinstance(failure.due, timedelta) else timedelta(0)
+        return BackOff(self.claim, delay, failure, shielded=self.step.is_shielded)
+
+    def _save(self, status: Outcome, outcome: str | ErrorInfo, elapsed: float) -> SaveStep:
+        record = StepRecord.of(status, self.number, self.step.digest, outcome)
+        return SaveStep(self.claim, self.step.address, record, elapsed=elapsed)
+
+
+def too_late(limit: timedelta) -> StepTimeout:
+    return StepTimeout(f"the attempt took longer than its timeout of {humanize(limit)}")
+
+
+def left_open(key: str, alias: str) -> UsageError:
+    return UsageError(
+        f"The step {key!r} left a transaction open on {alias!r}, which was rolled back. "
+        "Commit before returning, or use `with transaction.atomic():`."
+    )
