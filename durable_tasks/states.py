@@ -78,6 +78,7 @@ class Dispatch(TextChoices):
 class Job(TextChoices):
     """A part of the workers' shared work, from which one item can be set aside."""
 
+    CLAIM = "claim"
     DISPATCH = "dispatch"
     DELIVERY = "delivery"
     LOOK_BACK = "look_back"

@@ -30,12 +30,14 @@ class EventAdmin(EngineAdmin):
     def object_page(self, screen: Screen, found: EmittedEvent) -> HttpResponse:
         receivers = event_log.receivers(found)
         latecomers = event_log.latecomers(found)
+        on_its_way = event_log.is_on_its_way(found)
         unheard = found.state == Dispatch.DISPATCHED and not receivers.found
         return screen.render(
             "event",
             "Events",
             title=f"{short_name(found.name)} #{found.id}",
             event=found,
+            on_its_way=on_its_way,
             fields=stored.field_by_field(found.payload),
             lag=found.dispatched_at and roughly(found.dispatched_at - found.emitted_at),
             original=event_log.holder_of(found.name, found.dedupe_key),
@@ -44,5 +46,5 @@ class EventAdmin(EngineAdmin):
             triggered=event_log.triggered(found.name, found.payload),
             soon_after=found.dispatched_at and found.dispatched_at + timedelta(seconds=2),
             latecomers=latecomers[:10] if unheard else [],
-            refresh=2 if found.state == Dispatch.PENDING else None,
+            refresh=2 if on_its_way or found.state == Dispatch.PENDING else None,
         )

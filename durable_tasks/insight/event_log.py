@@ -13,7 +13,7 @@ from durable_tasks.events import predicates
 from durable_tasks.insight import stored
 from durable_tasks.insight.pages import Page, newest
 from durable_tasks.insight.reading import aware, by_index
-from durable_tasks.models import EmittedEvent, Trigger
+from durable_tasks.models import EmittedEvent, PostponedDelivery, Trigger
 from durable_tasks.states import Dispatch
 from durable_tasks.storage.dispatch import matching
 from durable_tasks.storage.postgres import db
@@ -24,12 +24,6 @@ MAX_RECEIVERS = 1_000
 UNHEARD = "unheard"
 
 _SMALL_PAYLOAD = "CASE WHEN octet_length(payload) <= 16384 THEN payload END"
-# Not EXISTS, which the planner may answer by hashing every event that was ever received.
-_RECEIVED = """
-(SELECT true FROM durable_tasks_step WHERE event_id = durable_tasks_emittedevent.id LIMIT 1)
-IS NOT NULL
-"""
-
 _OWNER = db.lookup("durable_tasks_execution", "owner", "owner.id = execution_id")
 
 _RECEIVERS = f"""
@@ -79,6 +73,20 @@ class Parties(NamedTuple):
     capped: bool
 
 
+def is_received(event_id: str) -> str:
+    """The SQL condition that a subscription has received this event, or is about to."""
+    # Not EXISTS, which the planner may answer by hashing every event that was ever received.
+    found = [
+        f"(SELECT true FROM durable_tasks_{table} WHERE event_id = {event_id} LIMIT 1)"
+        for table in ("step", "postponeddelivery")
+    ]
+    return f"coalesce({', '.join(found)}, false)"
+
+
+def is_on_its_way(event: EmittedEvent) -> bool:
+    return PostponedDelivery.objects.filter(event_id=event.id).exists()
+
+
 def kept() -> QuerySet[EmittedEvent]:
     """All but the engine's own messages."""
     return EmittedEvent.objects.exclude(name__startswith="durable_tasks.")
@@ -90,7 +98,9 @@ def find(query: Query, *, before: int | None = None, limit: int = 50) -> Page[Li
         .defer("payload")
         .annotate(
             small=RawSQL(_SMALL_PAYLOAD, (), output_field=TextField()),
-            received=RawSQL(_RECEIVED, (), output_field=BooleanField()),
+            received=RawSQL(
+                is_received("durable_tasks_emittedevent.id"), (), output_field=BooleanField()
+            ),
         )
     )
     if query.name:

@@ -14,6 +14,7 @@ MAX_ITEMS = 25
 COUNT_LIMIT = 1_000
 
 _WORDS = {
+    Job.CLAIM: "The claim of",
     Job.DELIVERY: "A delivery to",
     Job.LOOK_BACK: "A look-back of",
     Job.TIMER: "The timer of",
@@ -35,7 +36,7 @@ def _named_by(table: str, *jobs: Job) -> str:
 
 
 _EXECUTION = f"""
-CASE WHEN job IN ('{Job.TIMER}', '{Job.DEADLINE}', '{Job.GROUPING}', '{Job.PRUNING}')
+CASE WHEN job NOT IN ('{Job.DISPATCH}', '{Job.SCHEDULE}', '{Job.DELIVERY}', '{Job.LOOK_BACK}')
     THEN item::uuid ELSE coalesce(subscription.execution_id, emittedevent.subject) END
 """
 

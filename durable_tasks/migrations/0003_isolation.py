@@ -60,6 +60,11 @@ class Migration(migrations.Migration):
             name="refresh_timer_id",
             field=models.UUIDField(null=True),
         ),
+        migrations.AddField(
+            model_name="worker",
+            name="format",
+            field=models.IntegerField(null=True),
+        ),
         migrations.CreateModel(
             name="PostponedDelivery",
             fields=[
@@ -100,6 +105,7 @@ class Migration(migrations.Migration):
                     "job",
                     models.TextField(
                         choices=[
+                            ("claim", "Claim"),
                             ("dispatch", "Dispatch"),
                             ("delivery", "Delivery"),
                             ("look_back", "Look Back"),

@@ -14,6 +14,8 @@ class Worker(EngineModel):
     task_names = models.JSONField()
     # The digest of its `Release`, once it has declared its triggers and schedules.
     release = models.TextField(null=True)
+    # The version of the stored format that it knows. The first release left it empty.
+    format = models.IntegerField(null=True)
     concurrency = models.IntegerField()
     # Its own, since hosts may have different settings during a deploy.
     lease = models.DurationField()

@@ -4,8 +4,10 @@ The job passes over such an item for a while, and then meets it again in its pla
 """
 
 import logging
+import time
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from typing import Literal, TypeVar
 
 from durable_tasks.states import Job
 from durable_tasks.storage.locks import Patience
@@ -15,9 +17,14 @@ from durable_tasks.values.errors import ErrorInfo
 
 logger = logging.getLogger("durable_tasks")
 
-# The longest pause between two tries, in seconds. Trying a lock again is cheap.
-_AFTER_A_LOCK = 1
+T = TypeVar("T")
+
+# The longest pause between two tries, in seconds, by how much a try costs the others.
+_AFTER_A_SKIP = 1
+_AFTER_A_WAIT = 10
 _AFTER_AN_ERROR = 60
+# After this many seconds of going one by one, the other jobs of the thread get a turn.
+_TIME_SLICE = 0.25
 
 LOCKED = "Another transaction holds a lock that it needs."
 
@@ -44,6 +51,7 @@ _EXECUTION = "durable_tasks_execution WHERE id = aside.item::uuid"
 
 # The row that is there for as long as an item is still to be done.
 _STILL_TO_DO = {
+    Job.CLAIM: f"{_EXECUTION} AND (status = 'pending') IS TRUE",
     Job.DISPATCH: "durable_tasks_emittedevent WHERE id = aside.item::bigint AND state = 'pending'",
     Job.DELIVERY: "durable_tasks_postponeddelivery WHERE subscription_id = aside.item::bigint",
     Job.LOOK_BACK: (
@@ -73,6 +81,16 @@ DELETE FROM durable_tasks_setaside WHERE id = ANY(ARRAY(
 ))
 """
 
+# Pruning goes by its own interval, and would leave these due until then.
+_LOOK_LATER = f"""
+UPDATE durable_tasks_setaside SET retry_at = {NOW} + interval '1 hour' WHERE id = ANY(ARRAY(
+    SELECT id FROM durable_tasks_setaside
+    WHERE retry_at <= {NOW} AND job || '' = '{Job.PRUNING}' LIMIT 2000 FOR UPDATE SKIP LOCKED
+))
+"""
+
+_OWNERS = "SELECT execution_id FROM durable_tasks_subscription WHERE id = ANY(%s::bigint[])"
+
 EARLIEST_RETRY = db.least("retry_at", "setaside", "true")
 
 
@@ -85,7 +103,9 @@ def not_resting(job: Job, item: str) -> str:
     )"""
 
 
-def note(job: Job, items: Collection[object], reason: str = LOCKED) -> None:
+def note(
+    job: Job, items: Collection[object], reason: str = LOCKED, *, waited: bool = False
+) -> None:
     """Have the job pass over these items, for longer each time."""
     if not items:
         return
@@ -93,10 +113,16 @@ def note(job: Job, items: Collection[object], reason: str = LOCKED) -> None:
         "job": job.value,
         "items": db.text_array(sorted(set(map(str, items)))),
         "reason": reason,
-        "longest": _AFTER_A_LOCK if reason == LOCKED else _AFTER_AN_ERROR,
+        "longest": _AFTER_AN_ERROR
+        if reason != LOCKED
+        else _AFTER_A_WAIT
+        if waited
+        else _AFTER_A_SKIP,
     }
     new = [item for item, attempts in db.query(_NOTE, params) if attempts == 1]
     if new and reason != LOCKED:
+        if job in (Job.DELIVERY, Job.LOOK_BACK):
+            new = [f"execution {id_}" for (id_,) in db.query(_OWNERS, [db.text_array(new)])]
         logger.warning("The %s of %s is set aside: %s", job.label.lower(), ", ".join(new), reason)
 
 
@@ -104,6 +130,7 @@ def tidy() -> None:
     """Forget the items that have since been done."""
     with db.transaction():
         db.query(_TIDY)
+        db.query(_LOOK_LATER)
 
 
 def in_batches(
@@ -124,11 +151,13 @@ def in_batches(
         except Exception as error:
             if db.is_outage(error):
                 raise
-    count = 0
+    count, until = 0, time.monotonic() + _TIME_SLICE
     for item in map(str, suspects()):
         if try_alone(job, item, partial(alone, item)) is None:
             break
         count += 1
+        if time.monotonic() > until:
+            break
     return count
 
 
@@ -139,8 +168,8 @@ def in_one_batch(
     return in_batches(job, lambda _: work(None), work, suspects, [Patience.SKIP]) or 0
 
 
-def try_alone(job: Job, item: object, work: Callable[[], int | None]) -> int | None:
-    """Do the work for one item in a transaction, and set the item aside if that fails."""
+def try_alone(job: Job, item: object, work: Callable[[], T]) -> T | Literal[0]:
+    """Do the work for one item in a transaction. If that fails, set it aside and return 0."""
     to_blame = False
     try:
         with db.transaction(impatient=True):
@@ -154,5 +183,5 @@ def try_alone(job: Job, item: object, work: Callable[[], int | None]) -> int | N
         info = ErrorInfo.of(error)
         reason = f"{info.type}: {' '.join(info.message.split())[:500]}"
         with db.transaction():
-            note(job, [item], LOCKED if db.is_lock_timeout(error) else reason)
+            note(job, [item], LOCKED if db.is_lock_timeout(error) else reason, waited=True)
         return 0

@@ -13,6 +13,8 @@ from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
 _RETRY_SOON = 0.02
+# What stays due hides the next timer, which must not be much later than this.
+_RETRY_AT_LATEST = 0.25
 # Events that come in a stream are left to gather for a moment, since every batch costs four
 # transactions however small it is. A lone event is never held up.
 _GATHER_PER_EVENT = 0.002
@@ -72,7 +74,7 @@ class Dispatcher(Service):
         if looked or dispatched or any(fired):
             self._pause = _RETRY_SOON
             return 0
-        self._pause = min(self._pause * 1.5, self._poll)
+        self._pause = min(self._pause * 1.5, self._poll, _RETRY_AT_LATEST)
         return self._pause
 
     def _declare(self) -> None:

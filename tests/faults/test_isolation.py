@@ -18,7 +18,7 @@ from tests.faults.helpers import (
 from tests.faults.workflows import Ping, Pong, double, gated
 from tests.support.notes import gate as note_gate
 from tests.support.notes import note, until_noted
-from tests.support.waiting import until_blocked, until_status
+from tests.support.waiting import until, until_blocked, until_status
 
 
 class Aside(Event):
@@ -29,7 +29,7 @@ class Aside(Event):
 def bystander(ctx):
     aside = ctx.subscribe("aside", Aside)
     ctx.step("emit", emit, Aside())
-    ctx.sleep("nap", "10ms")
+    ctx.sleep("nap", "50ms")
     aside.wait()
 
 
@@ -135,8 +135,60 @@ def test_a_cancel_for_a_locked_execution_stops_no_one(start_worker, connect):
 
 
 @task(retry=ONE_ATTEMPT)
+def long_sleeper(ctx):
+    ctx.sleep("nap", "1h")
+
+
+@task(retry=ONE_ATTEMPT)
 def napper(ctx):
     ctx.sleep("nap", "10ms")
+
+
+def test_a_locked_record_stops_no_claim(start_worker, connect):
+    sleeper = long_sleeper.start()
+    assert start_worker("--burst").wait(60) == 0
+    column("UPDATE durable_tasks_step SET deadline = now() WHERE key = 'nap'")
+    column("UPDATE durable_tasks_execution SET wake_at = now() WHERE id = %s", sleeper.id)
+    with holding(connect(), "SELECT 1 FROM durable_tasks_step FOR UPDATE"):
+        start_worker(LEASE=ENDLESS_LEASE)
+        until(lambda: sleeper.status() != Status.WAITING)
+        assert_others_go_on()
+
+    sleeper.result(60)
+
+
+@task(retry=ONE_ATTEMPT)
+def item(ctx, number):
+    if number < 30:
+        ctx.wait_for_event("ping", Ping)
+
+
+@task(retry=ONE_ATTEMPT)
+def mapper(ctx):
+    ctx.map("items", item, range(31), concurrency=30)
+
+
+def test_a_locked_child_that_its_map_holds_back_stops_no_one_and_runs_later(start_worker, connect):
+    handle = mapper.start()
+    start_worker(LEASE=ENDLESS_LEASE)
+    until(lambda: handle.child_counts().get(Status.WAITING) == 30)
+    with holding(connect(), "SELECT 1 FROM durable_tasks_execution WHERE held FOR UPDATE"):
+        emit(Ping())
+        until(lambda: handle.child_counts().get(Status.SUCCEEDED) == 30)
+        assert_others_go_on()
+
+    handle.result(60)
+
+
+def test_a_timer_that_stays_due_does_not_leave_the_others_to_the_poll(start_worker, connect):
+    stuck = long_sleeper.start()
+    assert start_worker("--burst").wait(60) == 0
+    column("UPDATE durable_tasks_execution SET wake_at = now()")
+    with locked(connect(), stuck):
+        start_worker(LEASE=ENDLESS_LEASE, POLL_INTERVAL="1h")
+        # Each wake-up that finds the timer locked lengthens the pause.
+        for _ in range(15):
+            assert_others_go_on()
 
 
 def test_timers_go_on_while_dispatch_fails_and_health_says_so(start_worker, health_port):

@@ -94,6 +94,32 @@ def test_a_large_history_can_be_cancelled_even_past_the_limit(durable, limit, pa
     assert ("undo" in notes()) is undone
 
 
+def test_a_history_grows_by_bytes_and_not_by_characters(durable, limit):
+    @task
+    def linguist(ctx):
+        for _ in range(4):
+            ctx.step("page", lambda: "語" * (PAGE // 3))
+
+    limit(2.5)
+    handle = linguist.start()
+    durable.drain()
+    assert_fails_naming_the_limit(handle)
+
+
+def test_a_history_that_comes_with_its_claim_can_be_cancelled_past_the_limit(durable, limit):
+    @task
+    def sleeper(ctx):
+        ctx.step("page", lambda: "x" * PAGE)
+        ctx.sleep("nap", "1d")
+
+    handle = sleeper.start()
+    durable.drain()
+    limit(0.5)
+    handle.cancel()
+    durable.drain()
+    assert handle.status() == Status.CANCELLED
+
+
 def test_a_map_whose_results_pass_the_limit_fails_and_keeps_them(durable, limit):
     limit(3)
     handle = mapper.start()

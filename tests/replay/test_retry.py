@@ -5,7 +5,8 @@ from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 from durable_tasks import (
     Event,
@@ -19,6 +20,7 @@ from durable_tasks import (
     task,
 )
 from tests.support.engine.by_hand import run_ready
+from tests.support.events import Replied
 from tests.support.notes import note, notes
 
 TWICE = Retry(attempts=2, delay=0)
@@ -299,3 +301,26 @@ def test_a_retry_is_refused_while_another_live_execution_holds_its_dedupe_key(du
     durable.advance("1h")
     failed.retry()
     assert failed.status() == Status.PENDING
+
+
+def test_the_statements_of_a_retry_do_not_grow_with_the_failed_children(durable):
+    """Dispatch waits while they run."""
+
+    @task
+    def late(ctx, number):
+        ctx.subscribe("never", Replied).wait("1m")
+
+    @task
+    def parent(ctx, count):
+        ctx.map("items", late, range(count))
+
+    def statements(count):
+        handle = parent.start(count)
+        durable.advance("2m")
+        with CaptureQueriesContext(connection) as captured:
+            handle.retry()
+        assert handle.child_counts() == {Status.PENDING: count}
+        durable.advance("2m")
+        return len(captured)
+
+    assert statements(20) == statements(2)

@@ -8,8 +8,9 @@ from django.core.management import call_command
 from django.db import connection
 
 from durable_tasks import Cron, Status, TimedOut, emit, emit_many, schedule, task
-from durable_tasks.models import Execution, SetAside
-from tests.admin.pages import OVERVIEW_URL, section
+from durable_tasks.models import EmittedEvent, Execution, SetAside, Worker
+from tests.admin.pages import OVERVIEW_URL, section, url_of, url_of_event
+from tests.support.engine.by_hand import dispatch_all, register_worker, run_ready
 from tests.support.events import Replied
 
 pytestmark = pytest.mark.django_db
@@ -140,6 +141,76 @@ def test_a_refused_timer_stops_no_other(durable, job, napper, end):
     lift()
     durable.advance("2m")
     assert bad.status() == end
+
+
+def test_a_refused_claim_stops_no_other(durable):
+    bad, good = sleeper.start_many([(), ()])
+    lift = refuse("execution", f"status = 'running' AND id = '{bad.id}'")
+    durable.advance("5m")
+
+    assert (bad.status(), good.status()) == (Status.PENDING, Status.SUCCEEDED)
+    assert set_aside() == [("claim", str(bad.id))]
+    lift()
+    durable.advance("3m")
+    assert bad.status() == Status.SUCCEEDED
+
+
+@task
+def mapper(ctx):
+    ctx.map("items", sleeper, ["1s", "2s"], concurrency=1)
+
+
+@task
+def impatient(ctx):
+    return ctx.wait_for_any("race", child=ctx.start("child", sleeper, "1d"), timeout="1m").key
+
+
+def test_an_end_that_is_set_aside_holds_up_no_other_child_s_timeout(durable):
+    mapper.start()
+    other = impatient.start()
+    durable.drain()
+    refuse("execution", "map_index = 1 AND NOT held")
+    durable.advance("5m")
+
+    assert [job for job, _ in set_aside()] == ["dispatch"]
+    assert other.result() == "timeout"
+
+
+def postpone_one(durable, shrink):
+    handle = racer.start()
+    durable.drain()
+    shrink("bytes per batch", 1)
+    emit(Replied(text="slow"))
+    dispatch_all()
+    return handle
+
+
+def test_a_postponed_event_is_not_shown_as_missed(durable, shrink, admin_client):
+    handle = postpone_one(durable, shrink)
+
+    assert "not listening" not in admin_client.get(url_of(handle)).text
+    page = admin_client.get(url_of_event(EmittedEvent.objects.get()))
+    assert "its delivery is postponed" in section(page, "receivers")
+
+
+def test_nothing_is_postponed_beside_a_worker_of_the_first_release(durable, shrink):
+    Worker.objects.filter(id=register_worker()).update(format=None)
+    assert postpone_one(durable, shrink).status() == Status.PENDING
+
+
+def test_a_postponed_delivery_does_not_block_a_subscription_that_gets_its_id(durable, shrink):
+    """After a move, the ids of deleted subscriptions are used again."""
+    postpone_one(durable, shrink).cancel(force=True)
+    sql("""
+        SELECT setval(pg_get_serial_sequence('durable_tasks_subscription', 'id'), subscription_id,
+            false) FROM durable_tasks_postponeddelivery
+    """)
+    handle = racer.start()
+    run_ready()
+    emit(Replied(text="fresh"))
+    durable.drain()
+
+    assert handle.result() == "fresh"
 
 
 def test_a_refused_schedule_stops_no_other_and_catches_up(durable):

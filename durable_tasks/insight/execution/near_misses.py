@@ -12,6 +12,7 @@ from django.db.models import Min
 from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.events.predicates import Facts, read_payload
 from durable_tasks.insight import stored
+from durable_tasks.insight.event_log import is_received
 from durable_tasks.insight.execution.branches import Branch
 from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.reading import aware
@@ -34,7 +35,7 @@ WHERE state = 'dispatched' AND dispatched_at IS NOT NULL AND name = given.name
 _WINDOW = "n int, name text, earliest timestamptz, opened timestamptz, closed timestamptz"
 
 _AROUND = f"""
-SELECT n, event.*, (SELECT true FROM durable_tasks_step WHERE event_id = event.id LIMIT 1)
+SELECT n, event.*, {is_received("event.id")}
 FROM {db.given(_WINDOW)}, LATERAL (
     ({_LOG} AND emitted_at >= earliest AND emitted_at < opened
         ORDER BY emitted_at DESC LIMIT %s::int)
@@ -44,7 +45,10 @@ FROM {db.given(_WINDOW)}, LATERAL (
     UNION ALL
     ({_LOG} AND emitted_at > closed ORDER BY emitted_at LIMIT %s::int)
 ) event
-WHERE octet_length(payload) <= {MAX_PAYLOAD_BYTES} AND event.id NOT IN (
+WHERE octet_length(payload) <= {MAX_PAYLOAD_BYTES} AND NOT EXISTS (
+    SELECT FROM durable_tasks_postponeddelivery
+    WHERE event_id = event.id AND execution_id = %s::uuid OFFSET 0
+) AND event.id NOT IN (
     SELECT event_id FROM (
         SELECT event_id FROM durable_tasks_step
         WHERE execution_id = %s::uuid AND continuation BETWEEN %s::int AND %s::int OFFSET 0
@@ -113,7 +117,7 @@ def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str]
     given = db.pack([window._asdict() | {"n": n} for n, window in enumerate(windows)])
     continuations = [entry.step.continuation for entry in entries]
     first, last = min(continuations) - 1, max(continuations) + 1
-    own, horizon = [execution.id, first, last], _horizon(execution, first)
+    own, horizon = [execution.id, execution.id, first, last], _horizon(execution, first)
     events = defaultdict(list)
     for n, id_, at, payload, received in db.query(_AROUND, [given, *[SAMPLE] * 3, *own]):
         if horizon is None or at >= horizon:

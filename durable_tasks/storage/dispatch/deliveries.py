@@ -5,6 +5,7 @@ stays locked, is postponed, and keeps its place in its subscription's line.
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,10 @@ class _Receiver(NamedTuple):
 
 _RECEIVERS = f"""
 SELECT {", ".join(_Receiver._fields[:-1])},
-    EXISTS (SELECT FROM durable_tasks_postponeddelivery WHERE subscription_id = sub.id OFFSET 0)
+    EXISTS (
+        SELECT FROM durable_tasks_postponeddelivery
+        WHERE subscription_id = sub.id AND execution_id = sub.execution_id OFFSET 0
+    )
 FROM durable_tasks_subscription sub WHERE id = ANY(%s::bigint[])
 """
 
@@ -115,6 +119,9 @@ INSERT INTO durable_tasks_postponeddelivery ({", ".join(Delivery._fields)})
 SELECT * FROM {db.given(_DELIVERY)}
 """
 
+# It would time a wait out past a postponed delivery, or let a later event overtake that.
+_FIRST_RELEASE_RUNS = "SELECT FROM durable_tasks_worker WHERE format IS NULL LIMIT 1"
+
 _ENOUGH = 2**30
 
 
@@ -131,6 +138,10 @@ def deliver(
     if not touched:
         return
     executions, busy = locks.take({execution_id for _, execution_id in touched}, patience)
+    room: float = sizes.BATCH
+    may_postpone = busy or sum(each.cost for each in deliveries) > room
+    if may_postpone and db.query(_FIRST_RELEASE_RUNS):
+        executions, busy, room = executions | locks.lock_executions(busy), (), math.inf
     # Read after the lock: a race may have tagged or removed a subscription since we matched it.
     receivers = _read_receivers(
         [id_ for id_, execution_id in touched if execution_id in executions]
@@ -144,7 +155,7 @@ def deliver(
         )
     batch = _Batch(receivers)
     in_line = {receiver.id for receiver in receivers.values() if receiver.has_postponed}
-    postponed, room = [], sizes.BATCH
+    postponed = []
     for delivery in deliveries:
         if delivery.execution_id in busy:
             postponed.append(delivery)
@@ -186,8 +197,10 @@ def _wake(
 ) -> None:
     arrivals: Counter[UUID] = Counter()
     for id_, worth in worths.items():
-        if receiver := receivers.get(id_):
-            execution = executions[receiver.execution_id]
+        # After a move, a postponed delivery may name a subscription that is now another's.
+        if (receiver := receivers.get(id_)) and (
+            execution := executions.get(receiver.execution_id)
+        ):
             waits_here = execution.waiting_on in {receiver.key, receiver.race_step_key} - {None}
             if execution.status == Status.WAITING and waits_here:
                 arrivals[execution.id] = min(arrivals[execution.id] + worth, _ENOUGH)

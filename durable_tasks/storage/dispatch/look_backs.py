@@ -25,7 +25,9 @@ PAGE = 1_000
 # An event that is half served is neither in the log nor still to come for everyone.
 _DUE = f"""
 state = 'looking_back' AND {set_aside.not_resting(Job.LOOK_BACK, "sub.id")} AND NOT EXISTS (
-    SELECT FROM durable_tasks_emittedevent WHERE {outbox.NEXT_IN_LINE} AND sequence IS NOT NULL
+    SELECT FROM durable_tasks_emittedevent
+    WHERE state = 'pending' AND sequence IS NOT NULL
+        AND (name = sub.event_name OR ({outbox.NEXT_IN_LINE}) IS TRUE)
 )
 """
 

@@ -3,12 +3,15 @@
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.claim import Claim
+from durable_tasks.states import Job
+from durable_tasks.storage import set_aside
 from durable_tasks.storage.executions import debounce, limits, status
 from durable_tasks.storage.executions.limits import TaskLimits
 from durable_tasks.storage.postgres import db
@@ -83,6 +86,19 @@ _FROM_ALL = f"WITH RECURSIVE queues (name) AS ({_ALL_QUEUES}) {_NEXT}"
 _FROM_NAMED = f"WITH queues (name) AS (SELECT DISTINCT unnest(%(queues)s::text[])) {_NEXT}"
 _ONE_SUSPECT = f"{_SUSPECTS} FOR NO KEY UPDATE SKIP LOCKED"
 
+_ONLY = f"""
+SELECT id FROM durable_tasks_execution WHERE id = %(only)s::uuid AND ({READY}) IS TRUE
+FOR NO KEY UPDATE SKIP LOCKED
+"""
+
+# Until its next try, when its timer brings it back.
+_OUT_OF_THE_QUEUE = f"""
+UPDATE durable_tasks_execution execution SET ready_at = NULL, wake_at = retry_at
+FROM durable_tasks_setaside
+WHERE execution.id = %s::uuid AND ({READY}) IS TRUE
+    AND job = '{Job.CLAIM}' AND item = execution.id::text
+"""
+
 _REPORT = f"""
 SELECT EXISTS ({_SUSPECTS}), {limits.ANY_PARKED}, {CLAIM_COLUMNS}, started_at = {NOW}, {NOW}
 FROM (SELECT) always LEFT JOIN claimed ON true
@@ -93,17 +109,41 @@ ORDER BY priority DESC, ready_at, id
 def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -> Claimed:
     """Claim up to `limit` executions, most urgent first, or else one suspect."""
     chosen = _ONE_SUSPECT if suspect else _FROM_NAMED if scope.queues else _FROM_ALL
+    params = scope.params(worker_id) | {"limit": limit}
+    for settling in (True, False):
+        try:
+            with db.transaction():
+                return _claim(chosen, scope, params, settling=settling)
+        except Exception as error:
+            if db.is_outage(error) or (db.is_lock_timeout(error) and not settling):
+                raise
+    return _claim_each(chosen, scope, params)
+
+
+def _claim_each(chosen: str, scope: Scope, params: dict[str, Any]) -> Claimed:
+    """One by one, so that an execution whose claim is refused keeps no other from running."""
+    claims: list[Claim] = []
+    ids = [id_ for (id_,) in db.query(chosen, params)]
+    for id_ in ids:
+        work = partial(_claim, _ONLY, scope, params | {"only": id_}, settling=False)
+        if found := set_aside.try_alone(Job.CLAIM, id_, work):
+            claims += found.claims
+        else:
+            db.query(_OUT_OF_THE_QUEUE, [id_])
+    return Claimed(claims, len(ids), False, True, set())
+
+
+def _claim(chosen: str, scope: Scope, params: dict[str, Any], *, settling: bool) -> Claimed:
     token = secrets.randbits(63)
-    with db.transaction():
-        rows = status.claim(
-            chosen, _REPORT, scope.params(worker_id) | {"token": token, "limit": limit}
-        )
-        now = time.monotonic()
-        taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
-        due = debounce.close(taken)
-        queues = {claim.queue for claim in due if limits.is_ungrouped(claim, scope.limits)}
-        claims = limits.admit(due, scope.limits)
-        resumed = [claim for claim in claims if not claim.is_first and claim.is_loaded]
-        registration.settle_at_claim(histories.load_small(resumed))
+    rows = status.claim(chosen, _REPORT, params | {"token": token})
+    now = time.monotonic()
+    taken = [Claim(*row[2:], token, now) for row in rows if row[2]]  # type: ignore[call-arg]
+    due = debounce.close(taken)
+    queues = {claim.queue for claim in due if limits.is_ungrouped(claim, scope.limits)}
+    claims = limits.admit(due, scope.limits)
+    resumed = [claim for claim in claims if not claim.is_first and claim.is_loaded]
+    open_waits = histories.load_small(resumed)
+    if settling:
+        registration.settle_at_claim(open_waits)
     suspect_ready, any_parked = rows[0][:2]
     return Claimed(claims, len(taken), suspect_ready, any_parked, queues)

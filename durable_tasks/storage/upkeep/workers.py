@@ -20,9 +20,9 @@ logger = logging.getLogger("durable_tasks")
 
 _REGISTER = f"""
 INSERT INTO durable_tasks_worker
-    (id, hostname, pid, queues, task_names, concurrency, lease, started_at, heartbeat_at)
+    (id, hostname, pid, queues, task_names, concurrency, lease, started_at, heartbeat_at, format)
 VALUES (%s::uuid, %s::text, %s::int, %s::jsonb, %s::jsonb, %s::int,
-    make_interval(secs => %s::float8), {NOW}, {NOW})
+    make_interval(secs => %s::float8), {NOW}, {NOW}, 2)
 """
 
 # Nobody could beat while the server was down, so its start counts as a heartbeat.
