@@ -134,8 +134,6 @@ FROM pg_class WHERE relname LIKE 'durable%'
 
 @pytest.mark.parametrize("plans", ["made while empty", "made on stale statistics", "fresh"])
 def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
-    # Declaring costs a row per task, and the whole suite has hundreds.
-    monkeypatch.setattr(registry, "_tasks", {t.name: t for t in (leaf, patient, everything)})
     sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
     with as_a_worker() as (session, _):
         play(durable, "first")
