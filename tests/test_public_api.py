@@ -9,10 +9,14 @@ import dataclasses
 import enum
 import inspect
 import os
+import re
 from datetime import timedelta
 from importlib import import_module
 from inspect import Parameter
 from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
 
 PINS = Path(__file__).parent / "deploys" / "public_api.txt"
 
@@ -31,6 +35,27 @@ ELSEWHERE = [
     "testing.DurableTestMixin",
     "testing.kit.Durable",
     "testing.inspection.Entry",
+]
+
+# Named in users' rows, migrations, settings or imports.
+STORED_PATHS = [
+    "admin",
+    "exceptions.InvalidValue",
+    "exceptions.RecordedOutcome",
+    "exceptions.StepFailed",
+    "models.base.ContainmentIndex",
+    "replay.outcomes.Finished",
+    "replay.outcomes.TimedOut",
+    "replay.outcomes.Winner",
+    "signals.ExecutionInfo",
+    "states.Status",
+    "telemetry.OpenTelemetryMiddleware",
+    "testing.plugin",
+    "values.cron.Cron",
+    "values.flow.Debounce",
+    "values.flow.Limit",
+    "values.flow.Rate",
+    "values.retry.Retry",
 ]
 
 MODEL_FIELDS = {
@@ -152,6 +177,19 @@ def test_nothing_pinned_has_gone_or_changed():
     assert "Context.wait_for_any" in pins
     lost = {name: facts - present.get(name, set()) for name, facts in pins.items()}
     assert {name: facts for name, facts in lost.items() if facts} == {}
+
+
+@pytest.mark.parametrize("path", STORED_PATHS)
+def test_a_stored_path_resolves_and_is_still_the_one_that_gets_stored(path):
+    found = resolve_name(path := f"durable_tasks.{path}")
+    assert inspect.ismodule(found) or f"{found.__module__}.{found.__qualname__}" == path
+
+
+def test_only_one_module_sets_an_execution_s_status():
+    package = Path(import_module("durable_tasks").__file__).parent
+    update = re.compile(r"UPDATE durable_tasks_execution\b((?!WHERE|FROM|\").)*\bstatus =", re.S)
+    found = [path.name for path in package.rglob("*.py") if update.search(path.read_text())]
+    assert found == ["status.py"]
 
 
 def test_only_an_optional_parameter_at_the_end_keeps_a_signature():
