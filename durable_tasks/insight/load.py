@@ -1,14 +1,19 @@
 """The work that is due, and the workers that are there to do it."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
+from django.db.models import Count, Min, QuerySet
+
+from durable_tasks.insight import reading
+from durable_tasks.insight.reading import aware
+from durable_tasks.models import EmittedEvent, Execution, Worker
+from durable_tasks.states import Dispatch
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.postgres.clock import NOW
 
 COUNT_LIMIT = 20_000
 # Counting reads only an index, while a task's name costs a visit to the table.
@@ -34,31 +39,6 @@ SELECT name, backlog.*, tasks.* FROM (SELECT name FROM queues LIMIT {MAX_QUEUES}
 ) backlog, LATERAL (
     SELECT task_name, count(*) FROM (SELECT task_name {_HEAD}) head GROUP BY task_name
 ) tasks
-"""
-
-_RUNNING = """
-SELECT queue, worker_id, count(*) FROM durable_tasks_execution
-WHERE worker_id IS NOT NULL GROUP BY queue, worker_id
-"""
-
-_WORKERS = f"""
-SELECT id, hostname, pid, queues::text, task_names::text, concurrency, started_at, heartbeat_at,
-    heartbeat_at + lease >= {NOW}
-FROM durable_tasks_worker ORDER BY hostname, pid
-"""
-
-_OUTBOX = """
-SELECT count(*), min(emitted_at) FROM (
-    SELECT emitted_at FROM durable_tasks_emittedevent WHERE state = 'pending'
-    ORDER BY emitted_at LIMIT %s::int
-) head
-"""
-
-_TIMERS = f"""
-SELECT count(*), min(wake_at) FROM (
-    SELECT wake_at FROM durable_tasks_execution WHERE wake_at <= {NOW}
-    ORDER BY wake_at LIMIT %s::int
-) head
 """
 
 
@@ -103,7 +83,8 @@ class QueueLoad:
 
 def claims() -> list[tuple[str, UUID, int]]:
     """How many executions each worker holds of each queue."""
-    return db.query(_RUNNING)
+    claimed = Execution.objects.filter(worker_id__isnull=False)
+    return list(claimed.values_list("queue", "worker_id").annotate(count=Count("*")))
 
 
 def workers(held: Sequence[tuple[str, UUID, int]] = ()) -> list[WorkerInfo]:
@@ -111,20 +92,21 @@ def workers(held: Sequence[tuple[str, UUID, int]] = ()) -> list[WorkerInfo]:
     running: Counter[UUID] = Counter()
     for _, worker_id, count in held:
         running[worker_id] += count
+    now = reading.now()
     return [
         WorkerInfo(
-            id_,
-            host,
-            pid,
-            json.loads(queues) or [],
-            json.loads(tasks),
-            threads,
-            started,
-            beat,
-            alive,
-            running[id_],
+            each.id,
+            each.hostname,
+            each.pid,
+            each.queues or [],
+            each.task_names,
+            each.concurrency,
+            aware(each.started_at),
+            aware(each.heartbeat_at),
+            aware(each.heartbeat_at) + each.lease >= now,
+            running[each.id],
         )
-        for id_, host, pid, queues, tasks, threads, started, beat, alive in db.query(_WORKERS)
+        for each in Worker.objects.order_by("hostname", "pid")
     ]
 
 
@@ -157,14 +139,17 @@ def queues(
 
 def outbox(now: datetime, limit: int = COUNT_LIMIT) -> Backlog:
     """The events, and the engine's own messages, that wait for dispatch."""
-    ((count, oldest),) = db.query(_OUTBOX, [limit])
-    return _backlog(count, oldest, now, limit)
+    return _oldest(EmittedEvent.objects.filter(state=Dispatch.PENDING), "emitted_at", now, limit)
 
 
 def timers(now: datetime, limit: int = COUNT_LIMIT) -> Backlog:
     """The delays, sleeps and timeouts whose time has come, and that have not been fired."""
-    ((count, oldest),) = db.query(_TIMERS, [limit])
-    return _backlog(count, oldest, now, limit)
+    return _oldest(Execution.objects.filter(wake_at__lte=now), "wake_at", now, limit)
+
+
+def _oldest(due: QuerySet[Any], since: str, now: datetime, limit: int) -> Backlog:
+    found = due.order_by(since).values(since)[:limit].aggregate(count=Count("*"), at=Min(since))
+    return _backlog(found["count"], found["at"] and aware(found["at"]), now, limit)
 
 
 def _backlog(count: int, oldest: datetime | None, now: datetime, limit: int) -> Backlog:

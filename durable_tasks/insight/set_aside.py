@@ -5,6 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from durable_tasks.insight.reading import by_index
+from durable_tasks.models import PostponedDelivery
 from durable_tasks.states import Job
 from durable_tasks.storage import outbox, set_aside
 from durable_tasks.storage.postgres import db
@@ -53,10 +54,6 @@ FROM (
 ORDER BY aside.id
 """
 
-_POSTPONED = f"""
-SELECT count(*) FROM (SELECT FROM durable_tasks_postponeddelivery LIMIT {COUNT_LIMIT}) counted
-"""
-
 
 @dataclass(frozen=True)
 class Item:
@@ -78,8 +75,7 @@ def items() -> list[Item]:
 
 
 def count_postponed() -> int:
-    with by_index():
-        return int(db.query(_POSTPONED)[0][0])
+    return PostponedDelivery.objects.all()[:COUNT_LIMIT].count()
 
 
 def _item(

@@ -217,7 +217,7 @@ def test_second_click_waits_for_the_outcome_of_a_slow_first(connect, new_client)
 
     def count_looks(execute, sql, *rest):
         result = execute(sql, *rest)
-        if "report FROM" in sql:
+        if sql.startswith("SELECT") and "durable_tasks_confirmation" in sql:
             looks.release()
         return result
 
@@ -228,7 +228,8 @@ def test_second_click_waits_for_the_outcome_of_a_slow_first(connect, new_client)
     first = connect().submit(outcome, new_client(), click)
     until_blocked()
     second = connect().submit(click_again, new_client())
-    looked = looks.acquire(timeout=10)
+    # More than a click needs that does not wait.
+    looked = all(looks.acquire(timeout=10) for _ in range(5))
     gate.commit()
 
     assert looked

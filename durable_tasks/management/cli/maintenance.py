@@ -16,8 +16,8 @@ from durable_tasks.client import registry
 from durable_tasks.insight.words import counted
 from durable_tasks.management.cli.options import Options, add_command
 from durable_tasks.management.cli.terminal import Terminal
+from durable_tasks.models import Execution
 from durable_tasks.replay.check import Finding, check_live
-from durable_tasks.storage.runs import snapshots
 from durable_tasks.storage.upkeep import refreshes, retention
 from durable_tasks.values.durations import to_timedelta
 
@@ -79,7 +79,7 @@ def _follow(
 
 def _check_replay(terminal: Terminal, options: Options) -> None:
     """Replay every live execution against this code, writing nothing. Fails if any would break."""
-    total, checked = snapshots.count_live(), 0
+    total, checked = Execution.objects.filter(finished_at=None).count(), 0
     groups: dict[tuple[bool, bool, str, str], list[UUID]] = defaultdict(list)
     first: dict[tuple[bool, bool, str, str], Finding] = {}
     # What a body prints is no part of the report.

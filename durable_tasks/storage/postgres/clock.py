@@ -3,6 +3,9 @@
 from datetime import timedelta
 from typing import Any
 
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Now
+
 from durable_tasks.values.durations import Moment
 
 # Not now(): that stands still for as long as a caller's transaction is open.
@@ -17,6 +20,10 @@ def shifted(sql: str) -> str:
     if not offset:
         return sql
     return sql.replace(NOW, f"({NOW} + make_interval(secs => {offset.total_seconds():.6f}))")
+
+
+def now_in_orm() -> Combinable:
+    return Now() + offset
 
 
 def moment_columns(moment: Moment | None) -> dict[str, Any]:

@@ -19,11 +19,6 @@ WHERE id > %s::uuid AND finished_at IS NULL ORDER BY id LIMIT %s::int
 """
 
 
-def count_live() -> int:
-    sql = "SELECT count(*) FROM durable_tasks_execution WHERE finished_at IS NULL"
-    return int(db.query(sql)[0][0])
-
-
 @contextmanager
 def live_page(after: UUID, size: int) -> Iterator[list[Claim]]:
     """The next live executions with their histories, where small. The block can write nothing."""
