@@ -21,25 +21,25 @@ nav:
       - testing.md
       - examples.md
   - Background work:
-      - triggers.md
-      - schedules.md
-      - flow-control.md
-      - django-tasks.md
-      - celery.md
+      - background/triggers.md
+      - background/schedules.md
+      - background/flow-control.md
+      - background/django-tasks.md
+      - background/celery.md
   - Operations:
-      - production.md
-      - deploys.md
-      - admin.md
-      - command-line.md
-      - set-aside.md
-      - observability.md
-      - retention.md
-      - moving.md
+      - operations/production.md
+      - operations/deploys.md
+      - operations/admin.md
+      - operations/command-line.md
+      - operations/set-aside.md
+      - operations/observability.md
+      - operations/retention.md
+      - operations/moving.md
   - Reference:
       - reference.md
       - values.md
       - limits.md
-  - Background:
+  - About:
       - guarantees.md
       - performance.md
       - comparison.md

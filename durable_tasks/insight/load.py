@@ -14,24 +14,24 @@ from durable_tasks.insight.reading import aware
 from durable_tasks.models import EmittedEvent, Execution, Worker
 from durable_tasks.states import Dispatch
 from durable_tasks.storage.postgres import db
+from durable_tasks.storage.runs.claims import READY
 
 COUNT_LIMIT = 20_000
 # Counting reads only an index, while a task's name costs a visit to the table.
 TASK_SAMPLE = 1_000
 MAX_QUEUES = 100
 
-_IS_READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"
 _HEAD = f"""
-FROM durable_tasks_execution WHERE {_IS_READY} AND queue = name
+FROM durable_tasks_execution WHERE {READY} AND queue = name
 ORDER BY priority DESC, ready_at LIMIT %s::int
 """
 
 # A skip scan finds the queues. Each is then read from its head, where neglected work gathers.
-_READY = f"""
+_QUEUES = f"""
 WITH RECURSIVE queues (name) AS (
-    SELECT min(queue) FROM durable_tasks_execution WHERE {_IS_READY}
+    SELECT min(queue) FROM durable_tasks_execution WHERE {READY}
     UNION ALL
-    SELECT (SELECT min(queue) FROM durable_tasks_execution WHERE {_IS_READY} AND queue > name)
+    SELECT (SELECT min(queue) FROM durable_tasks_execution WHERE {READY} AND queue > name)
     FROM queues WHERE name IS NOT NULL
 )
 SELECT name, backlog.*, tasks.* FROM (SELECT name FROM queues LIMIT {MAX_QUEUES}) known, LATERAL (
@@ -119,7 +119,9 @@ def queues(
     """The queues that have work due or running, or that a worker names."""
     by_task: dict[str, dict[str, int]] = defaultdict(dict)
     ready: dict[str, Backlog] = defaultdict(Backlog)
-    for name, total, oldest, task_name, count in db.query(_READY, [limit, min(limit, TASK_SAMPLE)]):
+    for name, total, oldest, task_name, count in db.query(
+        _QUEUES, [limit, min(limit, TASK_SAMPLE)]
+    ):
         ready[name] = _backlog(total, oldest, now, limit)
         by_task[name][task_name] = count
     running: Counter[str] = Counter()

@@ -43,7 +43,7 @@ STATS = {
 
 def assert_fields(found, names):
     assert list(found) == names.split()
-    page = (ROOT / "docs/command-line.md").read_text()
+    page = (ROOT / "docs/operations/command-line.md").read_text()
     assert [name for name in found if f"`{name}`" not in page] == []
 
 
