@@ -3,6 +3,8 @@
 Django is told that the connection is in autocommit mode, and each transaction that it then
 begins, be it a single statement, is a savepoint underneath. So `on_commit`, `durable=True`,
 `select_for_update` and a caught `IntegrityError` follow Django's own rules.
+
+It stands in for the connection's public `commit`, `rollback`, `set_autocommit` and `close`.
 """
 
 import re
@@ -48,10 +50,9 @@ class Autocommit:
     @contextmanager
     def applied(self) -> Iterator[None]:
         hooks = {
-            "_commit": self._commit,
-            "_rollback": self._rollback,
-            "_set_autocommit": _nothing,
-            "_start_transaction_under_autocommit": _nothing,
+            "commit": self._commit,
+            "rollback": self._rollback,
+            "set_autocommit": self._set_autocommit,
             # Closing would end the test's transaction.
             "close": _nothing,
         }
@@ -67,7 +68,7 @@ class Autocommit:
             for name in hooks:
                 del attributes[name]
             attributes.update(shadowed)
-            self._rollback()
+            self._undo()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -86,13 +87,38 @@ class Autocommit:
 
     def reset(self) -> None:
         """Roll back what was left open."""
-        self._rollback()
+        self._undo()
         vars(self.connection).update(_outside_any_transaction())
 
     def _swap_state(self) -> None:
         current = {name: getattr(self.connection, name) for name in self._other_state}
         vars(self.connection).update(self._other_state)
         self._other_state = current
+
+    def _commit(self) -> None:
+        self._check_caller()
+        self._keep()
+        self.connection.errors_occurred = False
+        self.connection.run_commit_hooks_on_set_autocommit_on = True
+
+    def _rollback(self) -> None:
+        self._check_caller()
+        self._undo()
+        self.connection.errors_occurred = self.connection.needs_rollback = False
+        self.connection.run_on_commit = []
+
+    def _set_autocommit(self, autocommit: bool, *_: object, **__: object) -> None:
+        self._check_caller()
+        self.connection.autocommit = autocommit
+        if autocommit and self.connection.run_commit_hooks_on_set_autocommit_on:
+            self.connection.run_and_clear_commit_hooks()
+            self.connection.run_commit_hooks_on_set_autocommit_on = False
+
+    def _check_caller(self) -> None:
+        """Refuse what Django refuses: async code, another thread, and an atomic block."""
+        self.connection.ensure_connection()
+        self.connection.validate_thread_sharing()
+        self.connection.validate_no_atomic_block()
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
         # Only PostgreSQL aborts a transaction for one failed statement.
@@ -106,10 +132,10 @@ class Autocommit:
             self._remember_settings(sql)
             result = execute(sql, *rest)
             if not self.in_transaction:
-                self._commit()
+                self._keep()
         except BaseException:
             if not self.in_transaction:
-                self._rollback()
+                self._undo()
             raise
         return result
 
@@ -125,12 +151,12 @@ class Autocommit:
                 (value,) = cursor.fetchone()
             self._restores.setdefault(name.lower(), f"SELECT set_config('{name}', {value}, true)")
 
-    def _commit(self) -> None:
+    def _keep(self) -> None:
         if self._begun:
             checks = self._constraint_checks if self._postgresql else []
             self._send([*checks, *self._restores.values(), *self._release], begun=False)
 
-    def _rollback(self) -> None:
+    def _undo(self) -> None:
         if self._begun:
             self._send([f"ROLLBACK TO SAVEPOINT {_SAVEPOINT}", *self._release], begun=False)
 
@@ -180,5 +206,5 @@ def _outside_any_transaction() -> dict[str, Any]:
     }
 
 
-def _nothing(*_: object) -> None:
+def _nothing() -> None:
     pass

@@ -63,6 +63,41 @@ def test_on_commit_runs_when_the_step_s_own_transaction_commits(settle):
     assert notes() == ["at once", "inside", "committed", "after"]
 
 
+def test_a_rollback_drops_the_callbacks_of_its_transaction(settle):
+    def work():
+        with transaction.atomic():
+            transaction.on_commit(lambda: note("of the rolled back"))
+            transaction.set_rollback(True)
+        with transaction.atomic():
+            transaction.on_commit(lambda: note("of the committed"))
+
+    run_step(settle, work)
+
+    assert notes() == ["of the committed"]
+
+
+def test_a_step_may_commit_and_roll_back_by_hand(settle):
+    def work():
+        transaction.set_autocommit(False)
+        note("rolled back")
+        transaction.rollback()
+        note("committed")
+        transaction.commit()
+        transaction.set_autocommit(True)
+
+    run_step(settle, work)
+
+    assert notes() == ["committed"]
+
+
+@pytest.mark.parametrize(
+    "by_hand", [transaction.commit, transaction.rollback, lambda: transaction.set_autocommit(True)]
+)
+def test_an_atomic_step_cannot_end_its_transaction_by_hand(settle, by_hand):
+    with pytest.raises(ExecutionFailed, match="forbidden when an 'atomic' block is active"):
+        run_step(settle, by_hand, atomic=True)
+
+
 def test_select_for_update_needs_a_transaction_of_the_step_s_own(settle):
     with pytest.raises(ExecutionFailed, match="TransactionManagementError"):
         run_step(settle, lambda: len(Note.objects.select_for_update()))
