@@ -2,6 +2,8 @@
 # `exec` lets a SIGTERM sent to make reach the script that has to clean up.
 PY := .venv/bin/python
 WITH_DATABASE := exec $(PY) -m scripts.with_database
+# The tests start hundreds of Python processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo serve test test-browser test-pooler test-oldest test-newest test-install test-upgrade docs chaos trouble lint format bench venv clean
 

@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pytest import ExitCode
 
 from scripts.checkout import ROOT
 from scripts.entry import run_script
-from scripts.postgres import scratch_database
+from scripts.postgres import scratch_database, temporary_cluster
 from scripts.processes import run_in_foreground
 
 SUITES = {"tests": "tests.settings", "example_project": "example_project.settings"}
@@ -17,6 +18,21 @@ SUITES = {"tests": "tests.settings", "example_project": "example_project.setting
 OPTIONS_WITH_VALUE = {"-k", "-m", "--deselect", "--ignore", "--ignore-glob"}
 # More processes than cores, since the tests of faults mostly wait for leases to run out.
 IN_PARALLEL = ["--numprocesses=4", "--dist=worksteal"]
+# No test crashes the machine, and nothing else can tell that these are off.
+NO_DISK_WAITS = {"fsync": "off", "full_page_writes": "off"}
+
+
+@contextmanager
+def database_for_tests() -> Iterator[None]:
+    """Points DATABASE_URL at an empty database. A private server does not wait for its disk."""
+    with ExitStack() as stack:
+        if not os.environ.get("DATABASE_URL"):
+            os.environ["DATABASE_URL"] = stack.enter_context(temporary_cluster(NO_DISK_WAITS)).url()
+            # They describe some other server.
+            for variable in [name for name in os.environ if name.startswith("PG")]:
+                del os.environ[variable]
+        os.environ["DATABASE_URL"] = stack.enter_context(scratch_database())
+        yield
 
 
 def plan(arguments: Sequence[str]) -> dict[str, list[str]]:
@@ -47,8 +63,7 @@ def overall_status(statuses: Sequence[int], *, filtered: bool) -> int:
 def main() -> int:
     arguments = sys.argv[1:]
     statuses = []
-    with scratch_database() as url:
-        os.environ["DATABASE_URL"] = url
+    with database_for_tests():
         for suite, selection in plan(arguments).items():
             command = [sys.executable, "-m", "pytest", f"--ds={SUITES[suite]}", *selection]
             if not arguments and suite == "tests":

@@ -1,6 +1,5 @@
 """Run the tests at one end of the supported versions, in an environment of its own."""
 
-import os
 import sys
 from typing import NamedTuple
 
@@ -9,8 +8,8 @@ from scripts.conda_forge import fetch
 from scripts.entry import run_script
 from scripts.environment import fingerprint
 from scripts.errors import SetupError
-from scripts.postgres import scratch_database
 from scripts.processes import run_in_foreground
+from scripts.run_tests import IN_PARALLEL, database_for_tests
 
 TOOLS = [
     "django-environ",
@@ -26,7 +25,10 @@ TOOLS = [
 ]
 
 # What depends on the libraries' versions. The long tests of faults are left to `make test`.
-SHARED = ["test_end_to_end.py", "test_checks.py", "test_public_api.py", "admin", "events", "values"]
+SHARED = [
+    *("test_end_to_end.py", "test_checks.py", "test_public_api.py"),
+    *("admin", "events", "management", "observability", "replay", "storage", "values", "worker"),
+]
 
 
 class End(NamedTuple):
@@ -45,12 +47,12 @@ ENDS = {
             "cronsim==2.7",
             "opentelemetry-sdk==1.30.*",
         ],
-        [*SHARED, "management", "observability"],
+        SHARED,
     ),
     "newest": End(
         "3.14",
         ["django>=6", "psycopg[binary,pool]"],
-        [*SHARED, "backend", "client", "management", "observability", "testing"],
+        [*SHARED, "backend", "client", "testing"],
     ),
 }
 
@@ -72,9 +74,8 @@ def main() -> int:
         ):
             raise SetupError(f"could not set up {venv}. Fix what it says, and run make again.")
         stamp.write_text(wanted)
-    with scratch_database() as url:
-        os.environ["DATABASE_URL"] = url
-        selection = arguments or ["--numprocesses=2", *(f"tests/{suite}" for suite in end.suites)]
+    with database_for_tests():
+        selection = arguments or [*IN_PARALLEL, *(f"tests/{suite}" for suite in end.suites)]
         return run_in_foreground([venv / "bin" / "python", "-m", "pytest", *selection])
 
 

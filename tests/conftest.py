@@ -17,6 +17,12 @@ WHERE datname = current_database() AND starts_with(application_name, 'durable_ta
 """
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that no process is left running it alone at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/chaos/test_short_run.py"))
+
+
 @pytest.fixture
 def start_worker(request, transactional_db, tmp_path):
     """Starts worker processes that know the module-level tasks of the test's module.

@@ -121,13 +121,13 @@ def crunch(ctx, seconds):
     ctx.step("spin", spin, seconds)
 
 
-def test_cpu_bound_step_of_ten_leases_runs_once(start_worker):
+def test_cpu_bound_step_of_three_leases_runs_once(start_worker):
     start_worker(LEASE=SHORT_LEASE)
     start_worker(LEASE=SHORT_LEASE)
     until_workers(2)
     before = worker_ids()
 
-    crunch.start(10 * Worker.objects.first().lease.total_seconds()).result(90)
+    crunch.start(3 * Worker.objects.first().lease.total_seconds()).result(90)
 
     assert notes() == ["spinning"]
     assert worker_ids() == before

@@ -1,12 +1,11 @@
 """Run the integration tests through a real PgBouncer. Arguments go to pytest."""
 
-import os
 import sys
 
 from scripts.entry import run_script
 from scripts.pgbouncer import find_pgbouncer
-from scripts.postgres import scratch_database
 from scripts.processes import run_in_foreground
+from scripts.run_tests import database_for_tests
 
 SELECTION = [
     "tests/pooler",
@@ -27,8 +26,7 @@ NEED_OWN_SESSIONS = [
 
 def main() -> int:
     find_pgbouncer()
-    with scratch_database() as url:
-        os.environ["DATABASE_URL"] = url
+    with database_for_tests():
         pytest = [sys.executable, "-m", "pytest", "-p", "tests.pooler.plugin"]
         pytest += ["-k", f"not ({' or '.join(NEED_OWN_SESSIONS)})"]
         return run_in_foreground([*pytest, *SELECTION, *(sys.argv[1:] or ["--numprocesses=2"])])

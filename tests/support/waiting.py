@@ -7,10 +7,12 @@ from django.db import connection
 
 def until(condition, timeout=60):
     """Poll until the condition is true, and return its value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not true after {timeout} s: {condition}"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still not true after {timeout} s: {condition}"
+        # A long wait polls less often, and leaves the cores to what it waits for.
+        time.sleep(min(0.002 + waited / 10, 0.03))
     return value
 
 
