@@ -18,7 +18,7 @@ from durable_tasks import (
     get_execution,
     task,
 )
-from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, Step, Subscription
+from durable_tasks.models import Burst, EmittedEvent, FailedAttempt, SetAside, Step, Subscription
 from tests.flow.helpers import ParcelLost, ParcelSent, executions, ids
 from tests.support.cli import printed
 from tests.support.engine.by_hand import (
@@ -412,6 +412,8 @@ def test_the_pruner_passes_over_what_an_open_transaction_refers_to(durable, conn
     pruner.call(query, "SET lock_timeout = '5s'")
 
     assert pruner.call(prune) == (1, 0)
+    # It would be set aside if the pruner had waited for it and then given up.
+    assert not SetAside.objects.exists()
     caller.commit()
     assert prune() == (1, 0)
 
