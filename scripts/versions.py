@@ -27,8 +27,20 @@ TOOLS = [
 # What depends on the libraries' versions. The long tests of faults are left to `make test`.
 SHARED = [
     *("test_end_to_end.py", "test_checks.py", "test_public_api.py"),
-    *("admin", "events", "management", "observability", "replay", "storage", "values", "worker"),
+    *(
+        "admin",
+        "events",
+        "management",
+        "observability",
+        "protocol",
+        "replay",
+        "storage",
+        "values",
+        "worker",
+    ),
 ]
+# They repeat the same code many times, to try PostgreSQL's locks and not the libraries.
+WITHOUT_MEETINGS = ["-m", "not meetings"]
 
 
 class End(NamedTuple):
@@ -75,7 +87,8 @@ def main() -> int:
             raise SetupError(f"could not set up {venv}. Fix what it says, and run make again.")
         stamp.write_text(wanted)
     with database_for_tests():
-        selection = arguments or [*IN_PARALLEL, *(f"tests/{suite}" for suite in end.suites)]
+        suites = [f"tests/{suite}" for suite in end.suites]
+        selection = arguments or [*IN_PARALLEL, *WITHOUT_MEETINGS, *suites]
         return run_in_foreground([venv / "bin" / "python", "-m", "pytest", *selection])
 
 

@@ -17,6 +17,15 @@ WHERE datname = current_database() AND starts_with(application_name, 'durable_ta
 """
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "meetings: set on every test that calls meetings()")
+
+
+def pytest_itemcollected(item):
+    if "meetings" in item.function.__code__.co_names:
+        item.add_marker("meetings")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """The longest test starts first, so that no process is left running it alone at the end."""
