@@ -11,7 +11,6 @@ from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import (
     Cancelled,
-    ChildFailed,
     DurableTaskError,
     ExecutionCancelled,
     ExecutionFailed,
@@ -30,7 +29,7 @@ from durable_tasks.exceptions import (
 )
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, Timer, WaitHandle
-from durable_tasks.replay.outcomes import Finished, TimedOut, Winner
+from durable_tasks.replay.outcomes import ChildFailed, Finished, TimedOut, Winner
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.states import Status
 from durable_tasks.values.cron import Cron

@@ -16,7 +16,7 @@ from durable_tasks.admin.screen import Screen
 from durable_tasks.events.drafts import draft
 from durable_tasks.insight import stored
 from durable_tasks.insight.execution import history
-from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.models import EmittedEvent, Execution, Step
 from durable_tasks.protocol.parts import NewEvent
 from durable_tasks.storage import outbox
@@ -81,7 +81,7 @@ def view(screen: Screen) -> HttpResponse:
     )
 
 
-def _origin(screen: Screen) -> tuple[history.Entry | None, Branch | None]:
+def _origin(screen: Screen) -> tuple[history.Entry | None, BranchView | None]:
     if (record_id := number(screen.request, "record")) is None:
         return None, None
     screen.require(Execution)

@@ -6,7 +6,7 @@ from typing import Any
 from durable_tasks.events import predicates
 from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.insight import event_log, reading, stored
-from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.words import TIMEOUT, counted
 from durable_tasks.models import EmittedEvent
@@ -58,7 +58,7 @@ class Review:
         return f"By then it had {self.how_many}. The review showed {shown['how_many']}."
 
 
-def read(event: NewEvent, wait: Entry | None, branch: Branch | None) -> Review:
+def read(event: NewEvent, wait: Entry | None, branch: BranchView | None) -> Review:
     listeners = event_log.listeners(event.name, event.payload)
     facts = predicates.read_payload(event.payload)
     return Review(
@@ -72,7 +72,7 @@ def read(event: NewEvent, wait: Entry | None, branch: Branch | None) -> Review:
     )
 
 
-def _is_decided(wait: Entry, branch: Branch) -> bool:
+def _is_decided(wait: Entry, branch: BranchView) -> bool:
     """Also while no worker has got round to settling it."""
     now = reading.now()
     rivals = [b for b in wait.branches if wait.step.kind == Kind.RACE or b.kind == TIMEOUT]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.states import Kind
 
@@ -57,7 +57,7 @@ class Guide:
 
 @dataclass(frozen=True)
 class Lane:
-    branch: Branch
+    branch: BranchView
     # The stretch in which it listened or counted down, and what remains of a countdown.
     start: str
     stop: str
@@ -79,7 +79,7 @@ class Chart:
 
 
 def draw(
-    branches: Sequence[Branch],
+    branches: Sequence[BranchView],
     began: datetime,
     settled: datetime | None,
     now: datetime,
@@ -105,7 +105,7 @@ def _guide(axis: Axis, moment: datetime, label: str, flips_at: float) -> Guide:
 
 
 def _lane(
-    branch: Branch,
+    branch: BranchView,
     axis: Axis,
     began: datetime,
     until: datetime,
@@ -130,7 +130,7 @@ def _lane(
     )
 
 
-def _note(branch: Branch, began: datetime, until: datetime, is_settled: bool) -> str:
+def _note(branch: BranchView, began: datetime, until: datetime, is_settled: bool) -> str:
     if branch.due_at:
         if not is_settled:
             return time_left(branch.due_at - until)

@@ -19,14 +19,13 @@ class Step(EngineModel):
     # 0 is the call, 1 and up are the events it received, -1 and down are calls on its handle.
     ordinal = models.IntegerField()
 
+    # What the columns below mean depends on the kind. `protocol.records` says it for each.
     kind = models.TextField(choices=Kind)
     status = models.TextField(choices=Outcome)
     result = models.TextField(null=True)
     error = models.TextField(null=True)
-    # What it listens for or races, as JSON.
     detail = models.TextField(null=True)
     attempts = models.IntegerField(db_default=0)
-    # A digest of a step's arguments, and whether a replay brought other ones.
     fingerprint = models.TextField(db_default="")
     arguments_changed = models.BooleanField(db_default=False)
 

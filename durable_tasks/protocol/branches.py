@@ -1,6 +1,6 @@
 """The kinds of branch that a wait can have. Registration, replay and the admin ask them.
 
-To add a kind, subclass `Branch`, list it in `KINDS`, and return it from its handle's `_as_branch`.
+docs/architecture.md says how to add one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.verdict import Arrival
 from durable_tasks.states import Kind
 from durable_tasks.values.previews import Phrase
+
+KINDS: dict[str, type["Branch"]] = {}
 
 
 class BranchResult(NamedTuple):
@@ -51,8 +53,13 @@ class Branch:
     # Kept at a timeout: its subscription's place among the events, for a retry to take again.
     position: dict[str, Any] | None = None
     fires_at: datetime | None = None
-    # The code's own, which is not stored.
+    # The filter that the body passed, whose class decodes the event. It is not stored.
     filter: EventFilter[Any] | None = None
+
+    def __init_subclass__(cls) -> None:
+        # Both inline kinds are stored as `Kind.WAIT`, and `load` tells them apart.
+        if cls.kind:
+            KINDS.setdefault(cls.kind, cls)
 
     def arrival(self, held: Arrival | None) -> Arrival | None:
         """When it arrived, given the next thing that its source holds."""
@@ -60,7 +67,8 @@ class Branch:
 
     @staticmethod
     def could_bring(result: BranchResult) -> bool:
-        return False
+        """False if the result is of another kind of branch, which had this name before a deploy."""
+        return True
 
     def decode(self, result: BranchResult) -> Any:
         """What the body gets."""
@@ -86,7 +94,7 @@ class Branch:
     def load(stored: dict[str, Any]) -> "Branch":
         interest = Interest.load(stored["interest"]) if "interest" in stored else None
         # A kind from a later release can still be shown and dropped.
-        cls = ExecutionBranch if interest and interest.target else _BY_KIND.get(stored["kind"])
+        cls = ExecutionBranch if interest and interest.target else KINDS.get(stored["kind"])
         return (cls or Branch)(
             stored["name"],
             Address(*stored["source"]),
@@ -97,7 +105,7 @@ class Branch:
         )
 
 
-class _BringsEvent(Branch):
+class BringsEvent(Branch):
     @staticmethod
     def could_bring(result: BranchResult) -> bool:
         return result.event_name is not None
@@ -108,7 +116,7 @@ class _BringsEvent(Branch):
         return decode_event(cls, result.payload or "")
 
 
-class _BringsEnd(Branch):
+class BringsEnd(Branch):
     @staticmethod
     def could_bring(result: BranchResult) -> bool:
         return result.event_name is None and result.payload is not None
@@ -117,31 +125,31 @@ class _BringsEnd(Branch):
         return read_ends(result.payload or "")[0]
 
 
-class EventBranch(_BringsEvent):
+class EventBranch(BringsEvent):
     """An event class or a filter."""
 
     kind, is_inline = Kind.WAIT, True
 
 
-class SubscriptionBranch(_BringsEvent):
+class SubscriptionBranch(BringsEvent):
     kind, closes_on_loss = Kind.SUBSCRIBE, True
 
 
-class MailboxBranch(_BringsEvent):
+class MailboxBranch(BringsEvent):
     kind, moves_on_after_win = Kind.LISTEN, True
 
 
-class ExecutionBranch(_BringsEnd):
+class ExecutionBranch(BringsEnd):
     """The end of an execution that this one did not start."""
 
     kind, is_inline = Kind.WAIT, True
 
 
-class ChildBranch(_BringsEnd):
+class ChildBranch(BringsEnd):
     kind = Kind.CHILD
 
 
-class MapBranch(_BringsEnd):
+class MapBranch(BringsEnd):
     kind = Kind.MAP
     DESCRIPTION = Phrase("the end of all the map's children")
 
@@ -169,10 +177,6 @@ class TimerBranch(Branch):
         return Phrase("a timer at", time=self.fires_at)
 
 
-KINDS = (EventBranch, SubscriptionBranch, MailboxBranch, ChildBranch, MapBranch, TimerBranch)
-_BY_KIND = {cls.kind: cls for cls in KINDS}
-
-
 def decode_all(results: Iterable[BranchResult], branches: Sequence[Branch]) -> dict[str, Any]:
     """What each winner brought, by name, in the order of arrival."""
     by_name, decoded = {branch.name: branch for branch in branches}, {}
@@ -180,7 +184,9 @@ def decode_all(results: Iterable[BranchResult], branches: Sequence[Branch]) -> d
         branch = by_name.get(result.branch)
         if branch is None or not branch.could_bring(result):
             # The code has dropped or changed the branch since it won.
-            cls = next(cls for cls in KINDS if cls.could_bring(result))
+            cls = next(
+                cls for cls in (BringsEvent, BringsEnd, TimerBranch) if cls.could_bring(result)
+            )
             branch = cls(result.branch, Address("", 0))
         decoded[result.branch] = branch.decode(result)
     return decoded

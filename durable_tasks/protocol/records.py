@@ -27,12 +27,21 @@ class Columns(NamedTuple):
     fingerprint: str = ""
     created_at: datetime = datetime.min
     deadline: datetime | None = None
-    # A run's history is loaded without it.
+    # A run's history has it only for an open single wait, which its claim may settle.
     detail: str | None = None
 
 
+_BY_KIND: dict[str, type["Record"]] = {}
+
+
 class Record(Columns):
-    KIND: ClassVar[Kind]
+    KIND: ClassVar[str]
+    # What people read in place of "succeeded", which would pass for a child's own outcome.
+    ONCE_MADE: ClassVar[str] = "done"
+
+    def __init_subclass__(cls) -> None:
+        if "KIND" in vars(cls):
+            _BY_KIND[cls.KIND] = cls
 
     @classmethod
     def new(cls, **columns: Any) -> Self:
@@ -74,7 +83,7 @@ class _Runs(Record):
 class StepRecord(_Runs):
     """It is open between two attempts, and its deadline is then the time of the next."""
 
-    KIND = Kind.STEP
+    KIND, ONCE_MADE = Kind.STEP, "succeeded"
 
     @classmethod
     def of(cls, status: Outcome, attempt: int, digest: str, outcome: str | ErrorInfo) -> Self:
@@ -91,7 +100,7 @@ class StepRecord(_Runs):
 class ChildRecord(_Runs):
     """Its value is the child's id."""
 
-    KIND = Kind.CHILD
+    KIND, ONCE_MADE = Kind.CHILD, "started"
 
     @classmethod
     def of(cls, target: UUID | None, digest: str) -> Self:
@@ -106,7 +115,7 @@ class MapRecord(ChildRecord):
 
 
 class SubscribeRecord(Record):
-    KIND = Kind.SUBSCRIBE
+    KIND, ONCE_MADE = Kind.SUBSCRIBE, "opened"
 
     @classmethod
     def of(cls, interest: Interest) -> Self:
@@ -142,7 +151,7 @@ class NowRecord(Record):
 
 
 class TimerRecord(Record):
-    KIND = Kind.TIMER
+    KIND, ONCE_MADE = Kind.TIMER, "set"
 
     def value(self) -> datetime | None:
         return self.deadline
@@ -164,7 +173,7 @@ class CloseRecord(Record):
 
 
 class CancelRecord(Record):
-    KIND = Kind.CANCEL
+    KIND, ONCE_MADE = Kind.CANCEL, "requested"
 
 
 class ContinueRecord(Record):
@@ -174,7 +183,7 @@ class ContinueRecord(Record):
 class EventRecord(Record):
     """No call, but what a subscription received. Its result is the payload."""
 
-    KIND = Kind.EVENT
+    KIND, ONCE_MADE = Kind.EVENT, "received"
 
 
 class Plan(NamedTuple):
@@ -199,7 +208,7 @@ class WaitRecord(Record):
         closed_key: str | None = None,
         event_names: dict[str, str] | None = None,
     ) -> Self:
-        """Without `plan`, it keeps the one that it has."""
+        """Without `plan`, the stored plan stays."""
         detail = plan and {"needed": plan.needed, "branches": [b.dump() for b in plan.branches]}
         return cls.new(
             status=status,
@@ -249,7 +258,7 @@ class SleepRecord(WaitRecord):
 
 
 class RaceRecord(WaitRecord):
-    KIND = Kind.RACE
+    KIND, ONCE_MADE = Kind.RACE, "settled"
 
     @staticmethod
     def returns(received: dict[str, Any]) -> Any:
@@ -270,13 +279,6 @@ class SomeRecord(AllRecord):
 
 # The waits whose branches the code names, and may change in a deploy.
 RACES = (RaceRecord, AllRecord, SomeRecord)
-
-
-def _descendants(cls: type[Record]) -> list[type[Record]]:
-    return [each for child in cls.__subclasses__() for each in (child, *_descendants(child))]
-
-
-_BY_KIND = {cls.KIND: cls for cls in _descendants(Record) if "KIND" in vars(cls)}
 
 
 def from_row(row: Sequence[Any]) -> Record:

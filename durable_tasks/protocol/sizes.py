@@ -8,7 +8,7 @@ from durable_tasks import conf
 
 T = TypeVar("T")
 
-# A value or a write above this is large, and is kept out of the batches that all executions share.
+# A value or a command above this is large, and stays out of the batches that executions share.
 LARGE = 32 * 2**10
 # What one shared transaction copies or loads.
 BATCH = 4 * 2**20

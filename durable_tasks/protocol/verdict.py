@@ -9,7 +9,7 @@ class Arrival(NamedTuple):
     """What a branch holds."""
 
     at: datetime
-    # Its place in the order of dispatch. Timers have none, nor has an end that was looked up.
+    # Its place in the order of dispatch. One without, such as a timer, is ranked by `at`.
     sequence: int | None = None
 
 

@@ -30,7 +30,7 @@ def call_ended(claim: Claim, key: str, record: Record) -> None:
         _send(signals._wait_ended, claim, winners=_winners(record), **facts)
 
 
-def has_listeners(end: EndRun) -> bool:
+def has_receivers(end: EndRun) -> bool:
     """Whether the run should wait for this commit, in order to announce it."""
     signal = signals.step_finished if type(end) is BackOff else signals.execution_finished
     return bool(signal.receivers)

@@ -5,8 +5,8 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.task import Task, check_retry
-from durable_tasks.exceptions import InvalidValue
-from durable_tasks.parsing import check_flag
+from durable_tasks.exceptions import InvalidValue, UsageError
+from durable_tasks.parsing import check_flag, show
 from durable_tasks.replay import children
 from durable_tasks.replay.core.steps import Policy, StepCall
 from durable_tasks.replay.driver import Driver
@@ -72,8 +72,15 @@ class Caller:
         """Run `fn` and store its result, or return the stored one. Raises `StepFailed`."""
         if self._detached:
             raise InvalidValue("detached= is an option of children, not of ctx.step(). Remove it.")
-        address = self._driver.check("ctx.step()").next_address(key)
-        return self._driver.perform(StepCall(address, self._policy, fn, args, kwargs))
+        replay = self._driver.check("ctx.step()")
+        if not callable(fn):
+            raise UsageError(
+                f"ctx.step({key!r}, ...) got {show(fn)}, not a function. "
+                "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
+            )
+        return self._driver.perform(
+            StepCall(replay.next_address(key), self._policy, fn, args, kwargs)
+        )
 
     def start(
         self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs

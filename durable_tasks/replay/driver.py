@@ -146,13 +146,12 @@ class Driver(ABC):
 
     def wait(self, call: Call) -> Any:
         """Return the call's result, or end the run where that cannot be had now."""
-        if not call.is_done:
-            if type(call) is StepCall:
-                self.confirm(_FRESH)
-            if type(call) is not PatchCall and self.wants_back():
-                self.suspend(HandBack(self.claim))
-            while not call.is_done:
-                self.replay.accept(call, self._carry_out(self.replay.next_command(call)))
+        try:
+            if not call.is_done:
+                self._get_outcome(call)
+        finally:
+            # It refers back to the call, and would keep the history in memory until a collection.
+            call.command = None
         if call.is_fresh and call.record:
             announcements.call_ended(self.claim, call.address.key, call.record)
         return self.replay.result(call)
@@ -167,6 +166,14 @@ class Driver(ABC):
         stale = time.monotonic() - self.claim.confirmed_at > within
         if stale and self.execute(Confirm(self.claim)) is Reply.FENCED:
             self.replay.stop()
+
+    def _get_outcome(self, call: Call) -> None:
+        if type(call) is StepCall:
+            self.confirm(_FRESH)
+        if type(call) is not PatchCall and self.wants_back():
+            self.suspend(HandBack(self.claim))
+        while not call.is_done:
+            self.replay.accept(call, self._carry_out(self.replay.next_command(call)))
 
     def _carry_out(self, command: Command) -> Record | Reply:
         if isinstance(command, Attempt):

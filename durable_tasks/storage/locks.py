@@ -44,7 +44,7 @@ class Patience(enum.Enum):
 
 
 class Locks(NamedTuple):
-    held: dict[UUID, Locked]
+    locked: dict[UUID, Locked]
     # They exist, and were not locked.
     busy: Collection[UUID] = ()
 
@@ -76,9 +76,9 @@ def lock_most(ids: Collection[UUID]) -> dict[UUID, Locked]:
 def take(ids: Collection[UUID], patience: Patience) -> Locks:
     if patience is Patience.WAIT:
         return Locks(lock_executions(ids))
-    held = lock_executions(ids, skip_locked=True) if patience is Patience.SKIP else {}
-    others = db.array(id_ for id_ in ids if id_ not in held)
-    return Locks(held, {id_ for (id_,) in db.query(_EXISTING, [others])})
+    locked = lock_executions(ids, skip_locked=True) if patience is Patience.SKIP else {}
+    others = db.array(id_ for id_ in ids if id_ not in locked)
+    return Locks(locked, {id_ for (id_,) in db.query(_EXISTING, [others])})
 
 
 def _lock(ids: str, skip_locked: bool) -> "QuerySet[Any, Any]":

@@ -17,12 +17,12 @@ from durable_tasks.storage.upkeep import workers
 from durable_tasks.worker import connections, log_relay
 from durable_tasks.worker.claimer import Claimer
 from durable_tasks.worker.dispatcher import Dispatcher
+from durable_tasks.worker.follow_up import FollowUp
 from durable_tasks.worker.heartbeat import Heartbeat
 from durable_tasks.worker.listener import Listener
 from durable_tasks.worker.pruner import Pruner
 from durable_tasks.worker.runs.pool import Pool
 from durable_tasks.worker.service import Presence, Service
-from durable_tasks.worker.upkeep import Upkeep
 
 logger = logging.getLogger("durable_tasks")
 
@@ -59,8 +59,8 @@ class Worker:
         self._claimer = Claimer(
             presence, self._scope, self._pool, self._end_burst if burst else None
         )
-        self._upkeep = Upkeep(presence, self._scope.limits)
-        self._dispatcher = Dispatcher(presence, self._scope.limits, self._upkeep.deliver)
+        self._follow_up = FollowUp(presence, self._scope.limits)
+        self._dispatcher = Dispatcher(presence, self._scope.limits, self._follow_up.deliver)
         self._heartbeat = Heartbeat(presence, self._scope, concurrency, self._pool, announce)
         self._services: list[Service] = [
             self._heartbeat,
@@ -68,7 +68,7 @@ class Worker:
             self._pool.writer.large,
             self._dispatcher,
             self._claimer,
-            self._upkeep,
+            self._follow_up,
         ]
         if not burst:
             self._services.append(Pruner(presence))
@@ -190,7 +190,7 @@ class Worker:
 
     def _receive(self, topic: Topic, keep_looking: float = 0) -> None:
         if topic is Topic.UNGROUPED:
-            self._upkeep.group()
+            self._follow_up.group()
         else:
             (self._claimer if topic is Topic.READY else self._dispatcher).poke(keep_looking)
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from durable_tasks.admin import lanes
 from durable_tasks.admin.lanes import Axis
-from durable_tasks.insight.execution.branches import Branch, Held
+from durable_tasks.insight.execution.branches import BranchView, Held
 from durable_tasks.values.previews import Phrase
 
 
@@ -20,9 +20,9 @@ def x(text):
 
 def draw(settled, deadline):
     branches = [
-        Branch("a", Phrase(), "won", since=at(-5), held=Held(at(5), at(5), 1, 1)),
-        Branch("b", Phrase(), "lost", since=at(0), closed_at=at(settled)),
-        Branch("timeout", Phrase(), "lost", since=at(0), due_at=at(deadline)),
+        BranchView("a", Phrase(), "won", since=at(-5), held=Held(at(5), at(5), 1, 1)),
+        BranchView("b", Phrase(), "lost", since=at(0), closed_at=at(settled)),
+        BranchView("timeout", Phrase(), "lost", since=at(0), due_at=at(deadline)),
     ]
     return lanes.draw(branches, at(0), at(settled), at(10**6), {})
 

@@ -9,9 +9,9 @@ import pytest
 from durable_tasks import Cancelled, ReplayMismatch, Retry, Winner
 from durable_tasks.protocol.branches import KINDS, Branch, BranchResult, TimerBranch
 from durable_tasks.protocol.claim import Claim
-from durable_tasks.protocol.commands import DeliverCancel, Register, Reply
+from durable_tasks.protocol.commands import BackOff, DeliverCancel, Register, Reply
 from durable_tasks.protocol.parts import Address, to_json
-from durable_tasks.protocol.records import RaceRecord, SleepRecord, from_row
+from durable_tasks.protocol.records import RaceRecord, SleepRecord, StepRecord, from_row
 from durable_tasks.replay.core.replay import Replay
 from durable_tasks.replay.core.steps import Attempt, Policy, StepCall
 from durable_tasks.replay.core.waits import WaitCall
@@ -81,6 +81,13 @@ def test_a_cancel_that_refuses_a_command_is_recorded_before_it_is_raised():
         replay.result(sleep)
 
 
+def test_no_cancel_can_refuse_the_command_that_ends_a_run():
+    backing_off = StepRecord.new(id=1, status=Outcome.OPEN, deadline=NOW + timedelta(hours=1))
+    replay = replay_of({Address("step", 1): backing_off})
+    command = replay.next_command(start_step(replay, "step"))
+    assert isinstance(command, BackOff) and not command.cancellable
+
+
 def test_another_kind_of_call_under_a_recorded_key_is_a_mismatch():
     replay = replay_of({Address("key", 1): SleepRecord.new(id=1)})
     with pytest.raises(ReplayMismatch, match="recorded as a sleep"):
@@ -92,7 +99,7 @@ def test_every_kind_of_record_has_a_class_of_its_own(kind):
     assert type(from_row([1, kind.value, "succeeded", *[None] * 7])).KIND is kind
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS.values())
 def test_every_kind_of_branch_is_read_back_as_it_was_stored(kind):
     branch = kind("name", Address("key", 2, "branch"), subscribed_at=NOW)
     assert Branch.load(json.loads(to_json(branch.dump()))) == branch

@@ -324,3 +324,51 @@ def test_the_statements_of_a_retry_do_not_grow_with_the_failed_children(durable)
         return len(captured)
 
     assert statements(20) == statements(2)
+
+
+def refuse():
+    raise PermanentError("down")
+
+
+def test_a_retry_does_not_revive_two_children_with_one_dedupe_key(durable):
+    @task
+    def sync(ctx):
+        ctx.step("sync", refuse)
+
+    @task
+    def item(ctx, minutes):
+        ctx.sleep("pause", 60 * minutes)
+        ctx.invoke("sync", sync.using(dedupe_key="account", dedupe_while="live"))
+
+    @task
+    def parent(ctx):
+        ctx.map("items", item, [1, 2])
+
+    handle = parent.start()
+    durable.advance("5m")
+    with pytest.raises(RetryRefused, match="same dedupe_key"):
+        handle.retry()
+
+
+def test_two_executions_that_failed_each_other_can_be_asked_to_retry(transactional_db, durable):
+    @task
+    def second(ctx):
+        ctx.invoke("first", first.using(dedupe_key="only", dedupe_while="live"))
+
+    @task
+    def first(ctx):
+        child = ctx.start("second", second)
+        ctx.sleep("pause", "1m")
+        ctx.step("work", int)
+        child.result()
+
+    durable.stub_step("work", side_effect=[PermanentError, None])
+    handle = first.using(dedupe_key="only", dedupe_while="live").start()
+    durable.advance("2m")
+    handle.retry()
+    durable.drain()
+    assert handle.status() == Status.FAILED
+
+    with transaction.atomic():
+        handle.retry()
+    assert handle.status() == Status.PENDING

@@ -1,5 +1,7 @@
 """Steps: their results, their failures and their budgets."""
 
+import gc
+import weakref
 from datetime import timedelta
 from decimal import Decimal
 from unittest.mock import Mock
@@ -283,3 +285,24 @@ def test_the_idempotency_key_lasts_through_attempts_and_retry_and_is_each_step_s
     first = keys[0][2]
     assert keys[:3] == [("pay", 1, first), ("pay", 2, first), ("pay", 1, first)]
     assert len({key for _, _, key in keys[2:]}) == len(keys[2:]) == 9
+
+
+def test_a_run_that_backs_off_frees_its_history_without_a_collection(durable):
+    class Function:
+        def __call__(self):
+            raise OSError
+
+    functions = weakref.WeakSet()
+
+    @task(retry=Retry(delay="1h"))
+    def flaky(ctx):
+        functions.add(function := Function())
+        ctx.step("flaky", function)
+
+    handle = flaky.start()
+    gc.disable()
+    try:
+        durable.drain()
+        assert handle.status() == Status.PENDING and not functions
+    finally:
+        gc.enable()

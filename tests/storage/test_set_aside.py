@@ -145,7 +145,7 @@ def test_a_refused_timer_stops_no_other(durable, job, napper, end):
 
 def test_a_refused_claim_stops_no_other(durable):
     bad, good = sleeper.start_many([(), ()])
-    lift = refuse("execution", f"status = 'running' AND id = '{bad.id}'")
+    lift = refuse("execution", f"id = '{bad.id}'")
     durable.advance("5m")
 
     assert (bad.status(), good.status()) == (Status.PENDING, Status.SUCCEEDED)

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from durable_tasks.insight import stored
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import TIMEOUT
 from durable_tasks.models import Step
-from durable_tasks.protocol import branches as kinds
-from durable_tasks.protocol.branches import BranchResult
-from durable_tasks.protocol.records import RACES, Record, WaitRecord, from_step
+from durable_tasks.protocol.branches import Branch, BranchResult
+from durable_tasks.protocol.records import RACES, Plan, Record, WaitRecord, from_step
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
 from durable_tasks.storage.postgres import db
@@ -56,7 +56,7 @@ Sources = Mapping[tuple[int, str], Source]
 
 
 @dataclass(frozen=True)
-class Branch:
+class BranchView:
     name: str
     awaits: Phrase
     # "won", "lost", "arrived", "missed", "expired", "waiting", or empty where none applies.
@@ -91,9 +91,9 @@ def load_sources(steps: Iterable[Step]) -> Sources:
     wanted: dict[tuple[int, str], dict[str, Any]] = {}
     for wait in filter(is_wait, steps):
         with suppress(*stored.MALFORMED):
-            arrivals = _arrivals(wait)
+            results = _results(wait)
             wanted |= {
-                (wait.id, described.name): _place(wait, described, arrivals)
+                (wait.id, described.name): _place(wait, described, results)
                 for described in _shown(wait)
             }
     names = list(wanted)
@@ -104,26 +104,28 @@ def load_sources(steps: Iterable[Step]) -> Sources:
     }
 
 
-def read(wait: Step, sources: Sources) -> tuple[list[Branch], int]:
+def read(wait: Step, sources: Sources) -> tuple[list[BranchView], int]:
     """The branches to show, with the timeout last, and how many are left out."""
-    arrivals = _arrivals(wait)
+    results = _results(wait)
     branches = [
-        _branch(wait, described, sources[wait.id, described.name], arrivals)
+        _branch(wait, described, sources[wait.id, described.name], results)
         for described in _shown(wait)
     ]
-    left_out = len(record_of(wait).plan.branches) - len(branches)
+    left_out = len(_plan(wait.detail).branches) - len(branches)
     if wait.deadline and branches:
         awaits, state = Phrase(time=wait.deadline), _timeout_state(wait)
         since, due_at = aware(wait.created_at), aware(wait.deadline)
-        branches.append(Branch(TIMEOUT, awaits, state, kind=TIMEOUT, since=since, due_at=due_at))
+        branches.append(
+            BranchView(TIMEOUT, awaits, state, kind=TIMEOUT, since=since, due_at=due_at)
+        )
     return branches, left_out
 
 
 def verdict(wait: Step) -> Phrase | None:
     """How a settled wait came out."""
-    arrivals = _arrivals(wait)
-    if wait.kind == Kind.RACE and arrivals:
-        return Phrase(f"Won by {next(iter(arrivals))}")
+    results = _results(wait)
+    if wait.kind == Kind.RACE and results:
+        return Phrase(f"Won by {next(iter(results))}")
     if wait.kind in (Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME) and wait.detail:
         got, wanted = score(wait)
         settled = wait.result is not None
@@ -133,34 +135,40 @@ def verdict(wait: Step) -> Phrase | None:
 
 def score(wait: Step) -> tuple[int, int]:
     """How many arrivals a wait was settled with, and how many it needed."""
-    return len(_arrivals(wait)), record_of(wait).plan.needed
+    return len(_results(wait)), _plan(wait.detail).needed
 
 
-def _arrivals(wait: Step) -> dict[str, BranchResult]:
+@lru_cache(maxsize=1)
+def _plan(detail: str | None) -> Plan:
+    """One wait's is asked for several times in a row, and may have 10,000 branches."""
+    return WaitRecord(detail=detail).plan
+
+
+def _results(wait: Step) -> dict[str, BranchResult]:
     return {result.branch: result for result in record_of(wait).results}
 
 
-def _shown(wait: Step) -> list[kinds.Branch]:
-    described, arrivals = record_of(wait).plan.branches, _arrivals(wait)
-    late_winners = [branch for branch in described[MAX_SHOWN:] if branch.name in arrivals]
+def _shown(wait: Step) -> list[Branch]:
+    described, results = _plan(wait.detail).branches, _results(wait)
+    late_winners = [branch for branch in described[MAX_SHOWN:] if branch.name in results]
     return [*described[:MAX_SHOWN], *late_winners[:MAX_SHOWN]]
 
 
-def _place(wait: Step, branch: kinds.Branch, arrivals: dict[str, BranchResult]) -> dict[str, Any]:
+def _place(wait: Step, branch: Branch, results: dict[str, BranchResult]) -> dict[str, Any]:
     ordinal: int | None = 1
     if branch.moves_on_after_win:
-        ordinal = arrivals[branch.name].ordinal if branch.name in arrivals else None
+        ordinal = results[branch.name].ordinal if branch.name in results else None
     place = branch.source.within(wait.execution_id, wait.continuation)
     return place | {"ordinal": ordinal, "is_open": wait.status == Outcome.OPEN}
 
 
 def _branch(
-    wait: Step, branch: kinds.Branch, source: Source, arrivals: dict[str, BranchResult]
-) -> Branch:
+    wait: Step, branch: Branch, source: Source, results: dict[str, BranchResult]
+) -> BranchView:
     name = branch.name
     interest = branch.interest or Record(detail=source.detail).interest
     closed_at = None
-    if wait.finished_at and name not in arrivals:
+    if wait.finished_at and name not in results:
         # The wait's own subscriptions end with it. Of the handles, only a plain one is closed.
         decided = wait.status in (Outcome.SUCCEEDED, Outcome.TIMED_OUT)
         if branch.is_inline or (branch.closes_on_loss and decided):
@@ -170,11 +178,11 @@ def _branch(
     held = source.held
     if held and wait.finished_at and held.received_at > aware(wait.finished_at):
         held = None  # It came to the handle after this wait was over.
-    return Branch(
+    return BranchView(
         name,
         branch.describe(interest),
-        _state(wait, name in arrivals, held is not None),
-        _brought(arrivals.get(name)),
+        _state(wait, name in results, held is not None),
+        _brought(results.get(name)),
         kind=branch.kind,
         since=branch.subscribed_at or source.made_at,
         closed_at=closed_at,
@@ -204,7 +212,7 @@ def _timeout_state(wait: Step) -> str:
     return "lost" if is_a_race and wait.status == Outcome.SUCCEEDED else ""
 
 
-def _brought(arrival: BranchResult | None) -> Phrase | None:
-    if arrival is None or arrival.payload is None:
+def _brought(result: BranchResult | None) -> Phrase | None:
+    if result is None or result.payload is None:
         return None
-    return stored.delivery(arrival.event_name, arrival.payload)
+    return stored.delivery(result.event_name, result.payload)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from durable_tasks.insight import reading, stored
 from durable_tasks.insight.execution import branches, reasons
-from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.models import Step
 from durable_tasks.protocol.parts import Interest
 from durable_tasks.protocol.records import (
@@ -25,25 +25,13 @@ from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.previews import Phrase, short_name
 
-# Next to a child or a subscription, "succeeded" would read as that one's own outcome.
-_ONCE_MADE: dict[str, str] = {
-    Kind.SUBSCRIBE: "opened",
-    Kind.LISTEN: "opened",
-    Kind.TIMER: "set",
-    Kind.CHILD: "started",
-    Kind.MAP: "started",
-    Kind.CANCEL: "requested",
-    Kind.EVENT: "received",
-    Kind.RACE: "settled",
-}
-
 
 @dataclass(frozen=True)
 class Entry:
     step: Step
     summary: Phrase | None = None
     error: ErrorInfo | None = None
-    branches: Sequence[Branch] = ()
+    branches: Sequence[BranchView] = ()
     branches_left_out: int = 0
     # Of a wait: one sentence on its outcome, or on what it still needs.
     why: str = ""
@@ -54,8 +42,8 @@ class Entry:
         step = self.step
         if step.status == Outcome.OPEN:
             return "retrying" if step.kind == Kind.STEP else "waiting"
-        if step.status == Outcome.SUCCEEDED and step.kind != Kind.STEP:
-            return "closed" if step.closed_at else _ONCE_MADE.get(step.kind, "done")
+        if step.status == Outcome.SUCCEEDED:
+            return "closed" if step.closed_at else from_step(step).ONCE_MADE
         return step.status.replace("_", " ")
 
 

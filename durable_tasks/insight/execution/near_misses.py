@@ -13,7 +13,7 @@ from durable_tasks.events.mismatches import Mismatch, Sieve
 from durable_tasks.events.predicates import Facts, read_payload
 from durable_tasks.insight import stored
 from durable_tasks.insight.event_log import is_received
-from durable_tasks.insight.execution.branches import Branch
+from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.insight.execution.history import Entry
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import roughly
@@ -94,7 +94,7 @@ class _Event(NamedTuple):
     received: bool
 
 
-def applies(entry: Entry, branch: Branch) -> bool:
+def applies(entry: Entry, branch: BranchView) -> bool:
     unmet = entry.step.status in (Outcome.OPEN, Outcome.TIMED_OUT) and not branch.held
     return unmet and bool(branch.event_name)
 
@@ -104,7 +104,7 @@ def find(execution: Execution, entries: Sequence[Entry]) -> dict[tuple[int, str]
 
     An event that this execution received is no miss. A branch that is left out was not searched.
     """
-    windows: dict[_Window, list[tuple[int, Branch]]] = {}
+    windows: dict[_Window, list[tuple[int, BranchView]]] = {}
     for entry in reversed(entries):
         for branch in entry.branches:
             if applies(entry, branch):
@@ -143,7 +143,7 @@ def _horizon(execution: Execution, first: int) -> datetime | None:
     return aware(oldest["at"]) if oldest["number"] else None
 
 
-def _window(execution: Execution, entry: Entry, branch: Branch) -> _Window:
+def _window(execution: Execution, entry: Entry, branch: BranchView) -> _Window:
     wait = entry.step
     opened = branch.since or aware(wait.created_at)
     # However late a worker began, an event sent along with `start()` is worth showing.

@@ -6,14 +6,14 @@ This puts into words what `protocol.verdict` decided. It decides nothing again.
 from collections.abc import Sequence
 from datetime import datetime
 
-from durable_tasks.insight.execution.branches import Branch, Held, score
+from durable_tasks.insight.execution.branches import BranchView, Held, score
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import TIMEOUT, roughly
 from durable_tasks.models import Step
 from durable_tasks.states import Kind, Outcome
 
 
-def explain(wait: Step, branches: Sequence[Branch], now: datetime) -> str:
+def explain(wait: Step, branches: Sequence[BranchView], now: datetime) -> str:
     began = aware(wait.created_at)
     deadline = aware(wait.deadline) if wait.deadline else None
     noun = "race" if wait.kind == Kind.RACE else "wait"
@@ -42,7 +42,9 @@ def explain(wait: Step, branches: Sequence[Branch], now: datetime) -> str:
     return ""
 
 
-def _open(branches: Sequence[Branch], needed: int, deadline: datetime | None, now: datetime) -> str:
+def _open(
+    branches: Sequence[BranchView], needed: int, deadline: datetime | None, now: datetime
+) -> str:
     arrived = [branch for branch in branches if branch.held]
     if len(arrived) >= needed:
         who = _name(arrived[0]) if len(arrived) == 1 else "Enough"
@@ -63,7 +65,7 @@ def _open(branches: Sequence[Branch], needed: int, deadline: datetime | None, no
 
 
 def _why_it_won(
-    wait: Step, winner: Branch, branches: Sequence[Branch], deadline: datetime | None
+    wait: Step, winner: BranchView, branches: Sequence[BranchView], deadline: datetime | None
 ) -> str:
     began = aware(wait.created_at)
     if winner.due_at:
@@ -87,7 +89,7 @@ def _why_it_won(
     return reason
 
 
-def _against(held: Held, other: Held, rival: Branch) -> str:
+def _against(held: Held, other: Held, rival: BranchView) -> str:
     if held.event_id and held.event_id == other.event_id:
         return f"one event matched both it and {_name(rival)}, and it is listed first"
     gap = roughly(other.emitted_at - held.emitted_at)
@@ -96,7 +98,7 @@ def _against(held: Held, other: Held, rival: Branch) -> str:
     return f"it arrived {gap} ahead of {_name(rival)}"
 
 
-def _too_late(branches: Sequence[Branch], moment: datetime) -> str:
+def _too_late(branches: Sequence[BranchView], moment: datetime) -> str:
     late = [
         (b.held.emitted_at, _name(b)) for b in branches if b.held and b.held.emitted_at > moment
     ]
@@ -111,5 +113,5 @@ def _relative(moment: datetime, began: datetime) -> str:
     return f"{roughly(moment - began)} {side}"
 
 
-def _name(branch: Branch) -> str:
+def _name(branch: BranchView) -> str:
     return f"“{branch.name}”"

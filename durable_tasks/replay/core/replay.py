@@ -10,7 +10,7 @@ from durable_tasks import conf
 from durable_tasks.exceptions import Cancelled, Suspended, UsageError
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.claim import Claim
-from durable_tasks.protocol.commands import Command, DeliverCancel, Reply, Report
+from durable_tasks.protocol.commands import Command, DeliverCancel, EndRun, Reply, Report
 from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import PatchRecord, Record, StepRecord
 from durable_tasks.replay.core.calls import Call, PatchCall
@@ -78,7 +78,7 @@ class Replay:
             return DeliverCancel(claim, call.address, call.kind.new(status=Outcome.CANCELLED))
         if claim.history_bytes > conf.get().max_history_bytes:
             self._refuse_to_grow(call)
-        command.cancellable = not call.is_shielded
+        command.cancellable = not call.is_shielded and not isinstance(command, EndRun)
         return command
 
     def accept(self, call: Call, reply: Record | Reply) -> None:
@@ -107,7 +107,8 @@ class Replay:
         # A finished record from before the last one replayed is of a call that the code dropped.
         passed = address not in self.claim.history and any(
             ahead.id > self._last_visited or ahead.is_open or ahead.id == self.claim.just_settled
-            for ahead in self.ahead().values()
+            for ahead in self.unvisited.values()
+            if type(ahead) is not PatchRecord
         )
         return PatchCall(self.claim, address, applies=not passed)
 
@@ -131,7 +132,6 @@ class Replay:
             self._last_recorded = None
 
     def _note_outcome(self, call: Call, record: Record) -> None:
-        call.command = None
         if type(call) is not PatchCall:
             call.is_fresh = self._advanced = True
             self._last_recorded = None

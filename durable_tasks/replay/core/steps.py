@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from durable_tasks.exceptions import InvalidArguments, StepFailed, StepTimeout, UsageError
-from durable_tasks.parsing import show
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import BackOff, Command, SaveStep
 from durable_tasks.protocol.parts import Address
@@ -37,11 +36,6 @@ class StepCall(Call):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        if not callable(fn):
-            raise UsageError(
-                f"ctx.step({address.key!r}, ...) got {show(fn)}, not a function. "
-                "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
-            )
         super().__init__(address, StepRecord)
         self.policy = policy
         self.fn, self.args, self.kwargs = fn, args, kwargs

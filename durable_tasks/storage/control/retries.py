@@ -30,8 +30,9 @@ class _Failure(NamedTuple):
     continuation: int
     # Only where no recorded outcome ended it.
     error: str | None
-    # A live execution with its dedupe key.
+    # A live execution with its task and dedupe key, and those two.
     rival: UUID | None
+    dedupe: list[str | None]
     # The call whose outcome ended it, and the kinds and keys of those that it made afterwards.
     key: str | None
     later: list[list[str]]
@@ -53,7 +54,7 @@ SELECT wanted, failed.status, failed.continuation, CASE WHEN step.id IS NULL THE
         WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key
             AND status IN {db.LIVE} LIMIT 1
     ),
-    step.key, ARRAY(
+    ARRAY[failed.task_name, failed.dedupe_key], step.key, ARRAY(
         SELECT ARRAY[kind, key] FROM durable_tasks_step
         WHERE execution_id = failed.id AND continuation = failed.continuation AND id + 0 > step.id
             AND ordinal <= 0 AND kind <> 'patched'
@@ -106,8 +107,12 @@ def retry(execution_id: UUID, *, force: bool) -> None:
 
 def check(ids: Sequence[UUID], *, force: bool) -> None:
     """Raise `RetryRefused` unless these, and the children that failed them, can be retried now."""
+    # Through a dedupe key, an execution can be the child of its own child.
+    seen: set[UUID] = set()
     while ids:
-        ids = _failed_children(_awaited_children(_read(ids, force=force)))
+        seen.update(ids)
+        children = _failed_children(_awaited_children(_read(ids, force=force)))
+        ids = [id_ for id_ in children if id_ not in seen]
 
 
 def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> None:
@@ -134,23 +139,27 @@ def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> Non
 
 def _read(ids: Sequence[UUID], *, force: bool) -> list[_Failure]:
     rows = db.query(_FAILURES, [db.array(ids)])
-    failures = [_Failure._make((*row[:7], from_row(row[7:]))) for row in rows]
+    failures = [_Failure._make((*row[:8], from_row(row[8:]))) for row in rows]
+    holders: dict[tuple[str | None, ...], UUID] = {}
     for failure in failures:
         if failure.status != Status.FAILED:
             state = f"its status is {failure.status!r}" if failure.status else "it no longer exists"
             raise RetryRefused(
                 f"Only a failed execution can be retried, not {failure.id}: {state}."
             )
+        # Two of these would be each other's rival once they are live.
+        holder = holders.setdefault(tuple(failure.dedupe), failure.id)
         if not force:
-            _refuse_if_unsafe(failure)
+            has_twin = failure.dedupe[1] is not None and holder != failure.id
+            _refuse_if_unsafe(failure, holder if has_twin else failure.rival)
     return failures
 
 
-def _refuse_if_unsafe(failure: _Failure) -> None:
+def _refuse_if_unsafe(failure: _Failure, rival: UUID | None) -> None:
     id_, key, later = failure.id, failure.key, failure.later
-    if failure.rival:
+    if rival:
         raise RetryRefused(
-            f"Execution {failure.rival} is live with the same dedupe_key as {id_}. "
+            f"Execution {rival} is live with the same dedupe_key as {id_}. "
             "Let it end first, or pass force=True to run both."
         )
     if failure.error and ErrorInfo.loads(failure.error).type == "ChildFailed":

@@ -119,7 +119,8 @@ INSERT INTO durable_tasks_postponeddelivery ({", ".join(Delivery._fields)})
 SELECT * FROM {db.given(_DELIVERY)}
 """
 
-# It would time a wait out past a postponed delivery, or let a later event overtake that.
+# A worker of the first release does not see postponed deliveries. It would time a wait out past
+# one, or let a later event overtake it.
 _FIRST_RELEASE_RUNS = "SELECT FROM durable_tasks_worker WHERE format IS NULL LIMIT 1"
 
 _ENOUGH = 2**30

@@ -19,7 +19,7 @@ from durable_tasks.storage.postgres.clock import NOW
 BATCH = 500
 # Bounds on one transaction: the index keys that it computes, and the subscriptions that it loads.
 MAX_KEYS = 20_000
-MAX_LISTENERS = 2_000
+MAX_CANDIDATES = 2_000
 
 # By a flag and never by a cursor, since ids commit out of order. An event that has begun to be
 # served has its sequence number already, and so comes first.
@@ -102,8 +102,8 @@ def _serve(events: list[Outgoing], manner: _Manner) -> int:
         events = events[: events.index(heard[len(keys)])]
     while True:
         wanted = {key for event in events for key in keys.get(event.id, ())}
-        candidates = matching.candidates(wanted, MAX_LISTENERS + 1)
-        if len(candidates) <= MAX_LISTENERS:
+        candidates = matching.candidates(wanted, MAX_CANDIDATES + 1)
+        if len(candidates) <= MAX_CANDIDATES:
             break
         if len(events) == 1:
             return _serve_in_pages(events[0], manner)
@@ -142,12 +142,12 @@ def _serve_in_pages(event: Outgoing, manner: _Manner) -> int:
     """Serve a page of an event's many subscribers. It stays pending, so nothing overtakes it."""
     shapes = matching.shapes_in_use([event.name])
     keys = _keys([event], shapes)[event.id]
-    candidates = matching.page(keys, event.served_until, MAX_LISTENERS)
+    candidates = matching.page(keys, event.served_until, MAX_CANDIDATES)
     if _gained_a_shape(shapes):
         return _serve_in_pages(event, manner)
     matched = [found.delivery(event) for found in Matcher(candidates).serve(event, keys)]
     deliveries.deliver(matched, patience=manner.patience)
-    served_until = candidates[-1].execution_id if len(candidates) >= MAX_LISTENERS else None
+    served_until = candidates[-1].execution_id if len(candidates) >= MAX_CANDIDATES else None
     if not served_until:
         triggers.fire([event], manner.limited)
     state = "pending" if served_until else "dispatched"

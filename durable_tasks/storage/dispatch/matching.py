@@ -139,10 +139,10 @@ Key = tuple[str, str, int]
 class Matcher:
     """Listeners by index key. One that wants a single event leaves when it has got it."""
 
-    def __init__(self, listeners: Collection[Candidate]) -> None:
+    def __init__(self, candidates: Collection[Candidate]) -> None:
         self._by_key: dict[Key, list[Candidate]] = defaultdict(list)
-        for listener in listeners:
-            self._by_key[listener.event_name, listener.shape, listener.index_key].append(listener)
+        for each in candidates:
+            self._by_key[each.event_name, each.shape, each.index_key].append(each)
         self._checks = self._matches = 0
         self._until = time.monotonic() + TIME_SLICE
 
@@ -158,11 +158,11 @@ class Matcher:
     def serve(self, event: Outgoing, keys: Sequence[Key]) -> list[Candidate]:
         served: list[Candidate] = []
         for key in keys:
-            if listeners := self._by_key.get(key):
-                self._checks += len(listeners)
-                wanting = [listener for listener in listeners if listener.wants(event)]
-                if done := {listener.id for listener in wanting if not listener.is_mailbox}:
-                    listeners[:] = [listener for listener in listeners if listener.id not in done]
+            if candidates := self._by_key.get(key):
+                self._checks += len(candidates)
+                wanting = [candidate for candidate in candidates if candidate.wants(event)]
+                if done := {candidate.id for candidate in wanting if not candidate.is_mailbox}:
+                    candidates[:] = [each for each in candidates if each.id not in done]
                 served += wanting
         self._matches += len(served)
         return served

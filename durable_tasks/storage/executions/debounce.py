@@ -103,7 +103,7 @@ def close(claims: Sequence[Claim]) -> list[Claim]:
         claim = debounced.pop(id_)
         claim.arguments, claim.is_loaded = arguments or "", claim.is_loaded and bool(arguments)
     # Extended since, or being extended by a start that has not committed yet.
-    for delay in status.postpone(debounced):
+    for delay in status.extend_debounce(debounced):
         notify.timer_set(delay)
     return [claim for claim in claims if claim.execution_id not in debounced]
 

@@ -31,15 +31,15 @@ def merge(reports: Sequence[Report], *, large: bool) -> list[Record | Reply]:
     stored = {id_: (json.loads(text), tuple(json.loads(at))) for id_, text, at in rows if text}
     not_read = {id_ for id_, text, _ in rows if not text}
     merged = {}
-    answers: list[Record | Reply] = []
+    replies: list[Record | Reply] = []
     for report in reports:
         id_ = report.claim.execution_id
-        answers.append(Reply.LARGE if id_ in not_read else Reply.DONE)
+        replies.append(Reply.LARGE if id_ in not_read else Reply.DONE)
         fields, position = stored.get(id_, ({}, ()))
         if id_ not in not_read and (report.is_new or report.position > position):
             # One that is already past the limit may still change and shrink.
             if _size(fields | report.fields) > max(conf.get().max_value_bytes, _size(fields)):
-                answers[-1] = Reply.PAST_LIMIT
+                replies[-1] = Reply.PAST_LIMIT
             else:
                 merged[id_] = stored[id_] = (fields | report.fields, report.position or position)
     db.apply(
@@ -49,7 +49,7 @@ def merge(reports: Sequence[Report], *, large: bool) -> list[Record | Reply]:
             for id_, (fields, position) in merged.items()
         ],
     )
-    return answers
+    return replies
 
 
 def _size(fields: dict[str, str]) -> int:

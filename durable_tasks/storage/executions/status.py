@@ -5,12 +5,14 @@
     start --> pending ------- claim ------> running -' suspend
                ^   ^                         |   |
                |   '-- back_off, hand_back, -'   | finish
-               |       continue_as_new,          v
-               |       postpone               succeeded, cancelled
-               '------------ retry ---------- failed
+               |       continue_as_new,          |
+               |       extend_debounce           v
+               '------------ retry ---------- failed, succeeded or cancelled
 
-`ask_to_cancel` wakes a live execution, so that its body gets `Cancelled`. `cancel_at_once` ends
-a live or failed one. The caller holds the executions' locks, or passes a query that takes them.
+Only a failed execution can be retried. `ask_to_cancel` wakes a live one, so that its body gets
+`Cancelled`. `cancel_at_once` ends a live or failed one.
+
+The caller holds the executions' locks, or passes a query that takes them.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -119,7 +121,7 @@ def hand_back(returns: Sequence[Return]) -> dict[UUID, int]:
     return dict(rows)
 
 
-def postpone(ids: Collection[UUID]) -> list[timedelta]:
+def extend_debounce(ids: Collection[UUID]) -> list[timedelta]:
     """running -> pending, for debounced ones whose burst goes on. Returns for how long."""
     rows = _update(
         f"""{_REQUEUED}, started_at = NULL, ready_at = NULL, wake_at = greatest(

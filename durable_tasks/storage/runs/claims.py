@@ -91,12 +91,8 @@ SELECT id FROM durable_tasks_execution WHERE id = %(only)s::uuid AND ({READY}) I
 FOR NO KEY UPDATE SKIP LOCKED
 """
 
-# Until its next try, when its timer brings it back.
-_OUT_OF_THE_QUEUE = f"""
-UPDATE durable_tasks_execution execution SET ready_at = NULL, wake_at = retry_at
-FROM durable_tasks_setaside
-WHERE execution.id = %s::uuid AND ({READY}) IS TRUE
-    AND job = '{Job.CLAIM}' AND item = execution.id::text
+_RESTING = f"""
+SELECT item::uuid FROM durable_tasks_setaside WHERE job = '{Job.CLAIM}' AND retry_at > {NOW}
 """
 
 _REPORT = f"""
@@ -123,13 +119,13 @@ def claim(worker_id: UUID, scope: Scope, limit: int, *, suspect: bool = False) -
 def _claim_each(chosen: str, scope: Scope, params: dict[str, Any]) -> Claimed:
     """One by one, so that an execution whose claim is refused keeps no other from running."""
     claims: list[Claim] = []
-    ids = [id_ for (id_,) in db.query(chosen, params)]
+    resting, limit = {id_ for (id_,) in db.query(_RESTING)}, params["limit"]
+    head = db.query(chosen, params | {"limit": limit + len(resting)})
+    ids = [id_ for (id_,) in head if id_ not in resting][:limit]
     for id_ in ids:
         work = partial(_claim, _ONLY, scope, params | {"only": id_}, settling=False)
         if found := set_aside.try_alone(Job.CLAIM, id_, work):
             claims += found.claims
-        else:
-            db.query(_OUT_OF_THE_QUEUE, [id_])
     return Claimed(claims, len(ids), False, True, set())
 
 

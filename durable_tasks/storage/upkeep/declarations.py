@@ -63,7 +63,7 @@ newer.seen_at > {NOW} - interval '{_ROLLED_BACK_AFTER}'
 OR EXISTS (SELECT FROM durable_tasks_worker WHERE release = newer.digest)
 """
 
-# Without this, the newer release had replaced mine, so a start of mine is a rollback.
+# If they did not, the newer release had replaced this one, and starting this one is a rollback.
 _RAN_SIDE_BY_SIDE = f"""
 mine.seen_at >= greatest(newer.ranked_at, newer.seen_at - interval '{_ROLLED_BACK_AFTER}')
 """

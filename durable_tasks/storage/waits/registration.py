@@ -1,6 +1,6 @@
 """Registration: the one place where a wait of any kind gets its outcome.
 
-The caller has locked the executions with `select_for_update`, in `locks.lock_executions`. So no
+`runs.commit` has locked the executions with `select_for_update`, or a claim has locked them. So no
 event can be delivered to them between reading their branches and suspending. `judge` picks the
 winners.
 """

@@ -18,8 +18,8 @@ from durable_tasks.storage.postgres.clock import NOW
 
 _RESTING = f"durable_tasks_setaside aside WHERE job = '{Job.DISPATCH}' AND retry_at > {NOW}"
 
-# In one snapshot, since an event passes from each of the two to the other. An end goes by its
-# execution and that one's map, in place of a name.
+# The oldest event in line and those that are set aside, in one snapshot, since an event can move
+# between the two. An end is listed under its execution and that one's map, in place of a name.
 _CLOCK = f"""
 {NOW}, {outbox.OLDEST_PENDING}, (
     SELECT json_object_agg(topic, json_build_array(oldest, retry_at))::text FROM (
@@ -113,7 +113,7 @@ class WaitState(NamedTuple):
 
     @property
     def overdue(self) -> tuple[datetime, datetime] | None:
-        """The same two times, of the events that one of these branches may be waiting for."""
+        """Of the set-aside events that may be a branch's: the oldest's time, and its next try."""
         by_name = json.loads(self.set_aside) if self.set_aside else {}
         found = [
             by_name[x.listens_for] for x in self.branches if x.listens_for in by_name and not x.at

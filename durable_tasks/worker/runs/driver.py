@@ -53,7 +53,7 @@ class WorkerDriver(Driver):
 
     def end_run(self, end: EndRun) -> None:
         self.has_ended = True
-        if announcements.has_listeners(end):
+        if announcements.has_receivers(end):
             announcements.committed(end, self.execute(end))
         else:
             self._thread.writer.post(end)

@@ -1,6 +1,6 @@
 """Commits whatever the task threads have handed in since the last commit.
 
-Large writes go to a second writer, and one whose execution is locked waits without holding up
+Large commands go to a second writer, and one whose execution is locked waits without holding up
 the others.
 """
 
@@ -25,9 +25,9 @@ from durable_tasks.worker.service import Presence, Service
 logger = logging.getLogger("durable_tasks")
 
 MAX_BATCH = 1_000
-# Seconds between two tries of the writes that met a lock.
+# Seconds between two tries of the commands that met a lock.
 _TRY_LOCKS_EVERY = 0.2
-# For this many seconds after a large write, its task counts as one with large values.
+# For this many seconds after a large command, its task counts as one with large values.
 _LARGE_FOR = 1.0
 
 
@@ -35,9 +35,9 @@ _LARGE_FOR = 1.0
 class _Pending:
     command: Command
     size: int
-    answered: "threading.Lock | None" = None
+    replied: "threading.Lock | None" = None
     reply: Record | Reply = Reply.FENCED
-    # The lock of the thread that this one's is to wake.
+    # The next thread's lock, which this command's thread releases once it is awake.
     wakes: "threading.Lock | None" = None
 
 
@@ -45,8 +45,8 @@ def _wake(batch: list[_Pending]) -> None:
     """Each thread wakes the next. All at once, they would spend their time fighting for the GIL."""
     first = None
     for pending in reversed(batch):
-        if pending.answered:
-            pending.wakes, first = first, pending.answered
+        if pending.replied:
+            pending.wakes, first = first, pending.replied
     if first:
         first.release()
 
@@ -72,17 +72,17 @@ class Writer(Service):
         self._batches: deque[tuple[list[_Pending], Patience]] = deque()
         self._locked: list[_Pending] = []
         self._try_locked_at = 0.0
-        self._answered_at: dict[str, float] = {}
+        self._replied_at: dict[str, float] = {}
 
     def execute(self, command: Command) -> Record | Reply:
-        answered = threading.Lock()
-        answered.acquire()
-        pending = _Pending(command, command.size, answered)
+        replied = threading.Lock()
+        replied.acquire()
+        pending = _Pending(command, command.size, replied)
         if pending.size > sizes.LARGE or type(command) is Load:
             self._pass_on(pending)
         else:
             self._take(pending)
-        answered.acquire()
+        replied.acquire()
         if pending.wakes:
             pending.wakes.release()
         return pending.reply
@@ -96,7 +96,7 @@ class Writer(Service):
 
     def tasks_with_large_values(self) -> set[str]:
         large, recent = self.large, time.monotonic() - _LARGE_FOR
-        names = {name for name, at in large._answered_at.copy().items() if at > recent}
+        names = {name for name, at in large._replied_at.copy().items() if at > recent}
         return names | {pending.command.claim.task_name for pending in large._inbox.copy()}
 
     @property
@@ -147,33 +147,33 @@ class Writer(Service):
         return bool(self._batches)
 
     def _hand_out(self, batch: list[_Pending], replies: list[Record | Reply]) -> None:
-        answered = []
+        replied = []
         for pending, reply in zip(batch, replies, strict=True):
             if reply is Reply.LOCKED:
                 self._hold(pending)
             elif reply is Reply.LARGE:
                 self._pass_on(pending)
             else:
-                self._answer(pending, reply)
-                answered.append(pending)
-        _wake(answered)
+                self._reply(pending, reply)
+                replied.append(pending)
+        _wake(replied)
 
     def _hold(self, pending: _Pending) -> None:
         if not self._locked:
             self._try_locked_at = time.monotonic() + _TRY_LOCKS_EVERY
         self._locked.append(pending)
 
-    def _answer(self, pending: _Pending, reply: Record | Reply) -> None:
+    def _reply(self, pending: _Pending, reply: Record | Reply) -> None:
         pending.reply = reply
         if self.large is self:
-            self._answered_at[pending.command.claim.task_name] = time.monotonic()
+            self._replied_at[pending.command.claim.task_name] = time.monotonic()
         try:
             self._on_reply(pending.command, reply)
         except Exception:
-            logger.exception("Could not report the outcome of a write.")
+            logger.exception("Could not report the outcome of a command.")
 
     def _isolate(self, batch: list[_Pending], patience: Patience, error: Exception) -> None:
-        """Halve the batch until the bad write stands alone, then fail only its execution."""
+        """Halve the batch until the bad command stands alone, then fail only its execution."""
         met_a_lock = db.is_lock_timeout(error)
         if met_a_lock and patience is Patience.WAIT:
             self._batches.append((batch, Patience.SKIP))
@@ -187,7 +187,7 @@ class Writer(Service):
             return
         claim = pending.command.claim
         logger.error(
-            "%s %s: a write was refused.", claim.task_name, claim.execution_id, exc_info=error
+            "%s %s: a command was refused.", claim.task_name, claim.execution_id, exc_info=error
         )
         failure = Finish(claim, Status.FAILED, error=ErrorInfo.of(error).dumps())
         try:

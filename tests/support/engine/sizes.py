@@ -6,7 +6,7 @@ import pytest
 
 SIZES = {
     "dispatch batch": "storage.dispatch.dispatching.BATCH",
-    "listeners per dispatch": "storage.dispatch.dispatching.MAX_LISTENERS",
+    "listeners per dispatch": "storage.dispatch.dispatching.MAX_CANDIDATES",
     "checks per match": "storage.dispatch.matching.MAX_CHECKS",
     "hits per match": "storage.dispatch.matching.MAX_MATCHES",
     "look-back page": "storage.dispatch.look_backs.PAGE",

@@ -1,8 +1,9 @@
 from datetime import datetime
-from typing import assert_type
+from typing import Any, assert_type
 
 from durable_tasks import (
     Branch,
+    ChildFailed,
     ChildHandle,
     Context,
     Finished,
@@ -76,3 +77,7 @@ def waiting_for_several_gives_a_dict(ctx: Context, votes: dict[str, Branch[Decid
 
 def continuing_does_not_return(ctx: Context) -> int:
     ctx.continue_as_new(1)
+
+
+def a_child_s_failure_has_the_ends(failure: ChildFailed) -> None:
+    assert_type(failure.outcomes, list[Finished[Any]])

@@ -10,11 +10,11 @@ from durable_tasks.worker.service import Presence, Service
 _LOOK_AGAIN = 0.1
 
 
-class Upkeep(Service):
+class FollowUp(Service):
     is_occasional = True
 
     def __init__(self, presence: Presence, by_task: Mapping[str, TaskLimits]) -> None:
-        super().__init__("upkeep", presence)
+        super().__init__("follow-up", presence)
         self._grouping = Grouping(by_task, self.group)
         self._has_deliveries = self._has_lines = False
 
