@@ -1,8 +1,12 @@
 """`retry()` beside other transactions."""
 
-import pytest
+from datetime import timedelta
 
-from durable_tasks import ExecutionNotFound, Retry, RetryRefused, Status, emit, task
+import pytest
+from django.db.models import F
+
+from durable_tasks import Retry, Status, emit, task
+from durable_tasks.models import Execution
 from tests.support.engine.by_hand import prune_executions
 from tests.support.events import Replied
 from tests.support.meetings import meetings
@@ -36,30 +40,26 @@ def test_a_retry_gets_the_event_whose_transaction_was_open_all_through_the_wait(
 
 
 @task(retry=Retry(attempts=1))
-def child(ctx):
+def child(ctx, rounds=2):
+    if rounds:
+        ctx.continue_as_new(rounds - 1)
     raise ValueError
 
 
 @task
-def parent(ctx):
-    ctx.invoke("child", child)
+def parent(ctx, key, rounds=2):
+    if rounds:
+        ctx.continue_as_new(key, rounds - 1)
+    ctx.invoke("child", child.using(dedupe_key=key))
 
 
-def test_a_retry_and_the_pruner_never_deadlock(durable, connect):
-    def prune():
-        list(prune_executions("1d"))
-
-    for meet in meetings(connect):
-        handle = parent.start()
+def test_a_retry_and_the_pruning_of_continuations_never_deadlock(durable, connect):
+    """The child is the older, so the retry locks the two in the opposite of their ids' order."""
+    for key, meet in enumerate(meetings(connect)):
+        child.using(dedupe_key=str(key)).start()
+        handle = parent.start(str(key))
         durable.advance("2d")
-        outcome = []
+        Execution.objects.update(finished_at=F("finished_at") + timedelta(days=1000))
 
-        def retry(handle=handle, outcome=outcome):
-            try:
-                handle.retry()
-                outcome.append(handle.status())
-            except (RetryRefused, ExecutionNotFound):
-                outcome.append("pruned")
-
-        meet(retry, prune)
-        assert outcome in ([Status.PENDING], ["pruned"])
+        meet(handle.retry, lambda: list(prune_executions("1d")))
+        assert handle.status() == Status.PENDING
