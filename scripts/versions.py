@@ -9,7 +9,7 @@ from scripts.entry import run_script
 from scripts.environment import fingerprint
 from scripts.errors import SetupError
 from scripts.processes import run_in_foreground
-from scripts.run_tests import IN_PARALLEL, database_for_tests
+from scripts.run_tests import database_for_tests
 
 TOOLS = [
     "django-environ",
@@ -26,18 +26,18 @@ TOOLS = [
 
 # What depends on the libraries' versions. The long tests of faults are left to `make test`.
 SHARED = [
-    *("test_end_to_end.py", "test_checks.py", "test_public_api.py"),
-    *(
-        "admin",
-        "events",
-        "management",
-        "observability",
-        "protocol",
-        "replay",
-        "storage",
-        "values",
-        "worker",
-    ),
+    "test_end_to_end.py",
+    "test_checks.py",
+    "test_public_api.py",
+    "admin",
+    "events",
+    "management",
+    "observability",
+    "protocol",
+    "replay",
+    "storage",
+    "values",
+    "worker",
 ]
 # They repeat the same code many times, to try PostgreSQL's locks and not the libraries.
 WITHOUT_MEETINGS = ["-m", "not meetings"]
@@ -88,7 +88,12 @@ def main() -> int:
         stamp.write_text(wanted)
     with database_for_tests():
         suites = [f"tests/{suite}" for suite in end.suites]
-        selection = arguments or [*IN_PARALLEL, *WITHOUT_MEETINGS, *suites]
+        selection = arguments or [
+            "--numprocesses=2",
+            "--dist=worksteal",
+            *WITHOUT_MEETINGS,
+            *suites,
+        ]
         return run_in_foreground([venv / "bin" / "python", "-m", "pytest", *selection])
 
 
