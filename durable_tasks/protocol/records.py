@@ -47,6 +47,10 @@ class Record(Columns):
     def new(cls, **columns: Any) -> Self:
         return cls(kind=cls.KIND, **columns)
 
+    def as_stored(self, id_: int, created_at: datetime, deadline: datetime | None) -> Self:
+        """As a history would load it."""
+        return tuple.__new__(type(self), (id_, *self[1:-3], created_at, deadline, None))
+
     @property
     def is_open(self) -> bool:
         return self.status == Outcome.OPEN

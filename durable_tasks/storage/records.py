@@ -17,7 +17,7 @@ def columns(detail: str = "step.detail") -> str:
 
 _COLUMNS = f"""
 {ADDRESS_COLUMNS}, kind text, status text, result text, error text, detail text, attempts int,
-fingerprint text, elapsed float8, {clock.MOMENT_COLUMNS}
+fingerprint text, micros bigint, {clock.MOMENT_COLUMNS}
 """
 
 _UPSERT = f"""
@@ -26,7 +26,7 @@ INSERT INTO durable_tasks_step AS step (
     deadline, finished_at
 )
 SELECT {ADDRESS}, ordinal, kind, status, result, error, detail, attempts,
-    fingerprint, {NOW} - make_interval(secs => elapsed), {MOMENT},
+    fingerprint, {NOW} - micros * interval '1 microsecond', {MOMENT},
     CASE WHEN status <> 'open' THEN {NOW} END
 FROM {db.given(_COLUMNS)}
 ON CONFLICT ({ADDRESS}, ordinal) DO UPDATE
@@ -66,29 +66,24 @@ def upsert(saves: Sequence[Save]) -> list[Stored]:
     stored = []
     for save in saves:
         if found := written.get((save.claim.execution_id, *save.address)):
-            id_, created_at, deadline = found
-            record = save.record._replace(
-                id=id_, created_at=created_at, deadline=deadline, detail=None
-            )
+            record = save.record.as_stored(*found)
         else:
             record = read([save.claim.locate(save.address)])[0]._replace(detail=None)
-        stored.append(Stored(record, is_new=bool(found)))
+        stored.append(Stored(record, bool(found)))
     return stored
 
 
 def _row(save: Save) -> dict[str, Any]:
-    row = save.claim.locate(save.address) | clock.moment_columns(save.due)
-    record = save.record
-    row.update(
-        kind=record.kind,
-        status=record.status,
-        result=record.result,
-        error=record.error,
-        detail=record.detail,
-        attempts=record.attempts,
-        fingerprint=record.fingerprint,
-        elapsed=save.elapsed,
+    row, record = save.claim.locate(save.address), save.record
+    row["kind"], row["status"], row["fingerprint"] = record.kind, record.status, record.fingerprint
+    row["result"], row["attempts"], row["micros"] = (
+        record.result,
+        record.attempts,
+        int(save.elapsed * 1e6),
     )
+    # What is left out is null, and costs neither side anything.
+    if record.error or record.detail or save.due is not None:
+        row.update(clock.moment_columns(save.due), error=record.error, detail=record.detail)
     return row
 
 

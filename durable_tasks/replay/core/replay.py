@@ -31,7 +31,9 @@ class Replay:
         self._advanced = False
         self._occurrences: dict[str, int] = {}
         self._reports = 0
-        self._last_recorded = max((record.id for record in self.ahead().values()), default=None)
+        self._last_recorded: int | None = None
+        if claim.history:
+            self._last_recorded = max((each.id for each in self.ahead().values()), default=None)
         self._last_visited = 0
 
     @property

@@ -17,7 +17,7 @@ The caller holds the executions' locks, or passes a query that takes them.
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 from durable_tasks.storage.postgres import db
@@ -145,12 +145,12 @@ def continue_as_new(arguments: Mapping[UUID, str]) -> None:
     )
 
 
-class End(NamedTuple):
+class End(TypedDict):
     id: UUID
     status: str
-    result: str | None = None
-    error: str | None = None
-    failed_step_id: int | None = None
+    result: NotRequired[str | None]
+    error: NotRequired[str | None]
+    failed_step_id: NotRequired[int | None]
 
 
 def finish(ends: Sequence[End]) -> list[UUID]:
@@ -159,7 +159,7 @@ def finish(ends: Sequence[End]) -> list[UUID]:
         f"""status = given.status, {_UNCLAIMED}, finished_at = {NOW},
         result = given.result, error = given.error, failed_step_id = given.failed_step_id""",
         "status text, result text, error text, failed_step_id bigint",
-        [each._asdict() for each in ends],
+        ends,
         returning="CASE WHEN watched THEN execution.id END",
     )
     return [id_ for (id_,) in rows if id_]

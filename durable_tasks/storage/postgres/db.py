@@ -143,8 +143,8 @@ def least(column: str, table: str, condition: str) -> str:
 
 
 def _as_text(value: object) -> str:
-    # PostgreSQL takes a UUID without its hyphens, which is three times as quick to write.
-    return f"{value.int:032x}" if type(value) is UUID else str(value)
+    # PostgreSQL takes a UUID without its hyphens, which is far quicker to write.
+    return value.int.to_bytes(16).hex() if type(value) is UUID else str(value)
 
 
 pack = json.JSONEncoder(default=_as_text, separators=(",", ":"), check_circular=False).encode

@@ -5,6 +5,7 @@ it and brings nothing about again, and a command that gave up its claim is fence
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,10 +64,12 @@ def commit_batch(
     """The same for a writer. One that has no `room` reads nothing large, and replies `LARGE`."""
     with db.transaction():
         replies = _fence(commands, patience)
-        allowed = [command for command in commands if command not in replies]
+        groups = defaultdict(list)
+        for command in commands:
+            if command not in replies:
+                groups[Save if isinstance(command, Save) else type(command)].append(command)
         for type_, handler in _HANDLERS.items():
-            group = [command for command in allowed if isinstance(command, type_)]
-            if group and (handled := handler(group, room)):
+            if (group := groups.get(type_)) and (handled := handler(group, room)):
                 replies.update(zip(group, handled, strict=True))
         limits.released(
             [

@@ -26,8 +26,14 @@ _CRASHED = ErrorInfo(
 
 
 def finish(finishes: Sequence[Finish]) -> None:
-    ends = [
-        status.End(f.claim.execution_id, f.status.value, f.result, f.error, f.failed_step_id)
+    ends: list[status.End] = [
+        {
+            "id": f.claim.execution_id,
+            "status": f.status,
+            "result": f.result,
+            "error": f.error,
+            "failed_step_id": f.failed_step_id,
+        }
         for f in finishes
     ]
     outbox.announce_ends(status.finish(ends))
@@ -92,7 +98,7 @@ def _requeue(returns: Sequence[status.Return]) -> None:
 
 def fail(execution_ids: Sequence[UUID], error: ErrorInfo, *, announce: bool = True) -> None:
     """End executions whose body cannot be run. `announce` tells the signal's receivers."""
-    ends = [status.End(id_, Status.FAILED, error=error.dumps()) for id_ in execution_ids]
+    ends = [status.End(id=id_, status=Status.FAILED, error=error.dumps()) for id_ in execution_ids]
     outbox.announce_ends(status.finish(ends))
     if announce:
         end_signals.after_commit(execution_ids)

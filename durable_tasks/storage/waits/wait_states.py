@@ -135,10 +135,12 @@ def read(waits: Sequence[Register]) -> list[WaitState]:
 
 
 def read_loaded(waits: Mapping[Register, WaitRecord]) -> list[WaitState]:
-    """The same for waits made from their records, under the locks that those were loaded with."""
-    ((now, oldest_pending, set_aside),) = db.query(f"SELECT {_CLOCK}")
+    """The same for waits made from their records, in the claim that loaded those.
+
+    It does not read the outbox, so what it gives cannot tell whether a timeout may settle.
+    """
     return [
-        WaitState(wait, now, oldest_pending, set_aside, record, Plan(1, wait.branches), branches)
+        WaitState(wait, wait.claim.claimed_at, None, None, record, Plan(1, wait.branches), branches)
         for (wait, record), branches in zip(waits.items(), _read_branches(waits), strict=True)
     ]
 
