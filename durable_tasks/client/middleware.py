@@ -92,12 +92,8 @@ def _around_run(claim: Claim) -> Iterator[None]:
         yield
 
 
-def around_step(claim: Claim, step: StepInfo) -> AbstractContextManager[None]:
-    return _around_step(claim, step) if installed() else nullcontext()
-
-
 @context_manager
-def _around_step(claim: Claim, step: StepInfo) -> Iterator[None]:
+def around_step(claim: Claim, step: StepInfo) -> Iterator[None]:
     with ExitStack() as stack:
         for path, each in installed().items():
             _enter(stack, each.around_step(claim.info, step), f"{path}.around_step()")

@@ -39,6 +39,8 @@ class Claim:
     history: dict[Address, Record] = field(default_factory=dict)
     # The bytes of the results and errors in its history, with those that this run has added.
     history_bytes: int = 0
+    # Whether anybody waits for its end, as of the last lock.
+    watched: bool = False
     # The limit under which it was let into `limit_group`.
     limit: int | None = None
     # The record that got its outcome with this claim, and that no run has seen yet.

@@ -163,6 +163,8 @@ class Finish(EndRun):
     result: str | None = None
     error: str | None = None
     failed_step_id: int | None = None
+    # False if it is sure to have no subscription.
+    may_listen: bool = True
 
     @property
     def size(self) -> int:

@@ -57,7 +57,7 @@ class Record(Columns):
 
     @property
     def size(self) -> int:
-        return utf8_length(self.result) + utf8_length(self.error)
+        return utf8_length(self.result or self.error)
 
     @property
     def arguments_digest(self) -> str | None:

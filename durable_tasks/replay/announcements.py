@@ -19,8 +19,8 @@ def started(claim: Claim) -> None:
         _send(signals.execution_started, claim)
 
 
-def call_ended(claim: Claim, key: str, record: Record) -> None:
-    if not isinstance(record, WaitRecord) or record.status == Outcome.CANCELLED:
+def wait_ended(claim: Claim, key: str, record: WaitRecord) -> None:
+    if record.status == Outcome.CANCELLED:
         return
     is_race = isinstance(record, RaceRecord)
     if is_race and signals.race_settled.receivers and (winners := _winners(record)):

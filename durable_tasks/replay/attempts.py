@@ -5,16 +5,14 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
-from durable_tasks.client import middleware, scope, step_info
+from durable_tasks.client import middleware
 from durable_tasks.client.step_info import StepInfo
 from durable_tasks.protocol.commands import EndRun, Reply, Report, SaveStep
 from durable_tasks.protocol.records import Record
 from durable_tasks.replay.core.steps import Attempt, too_late
 from durable_tasks.values.raised import wait_for
-
-T = TypeVar("T")
 
 
 class Running:
@@ -36,22 +34,13 @@ class Running:
         self._time_limit = time_limit
         self._started = time.monotonic()
 
-    def as_current(self, work: Callable[[], T]) -> T:
-        tokens = step_info.current.set(self.info), scope.in_body.set(False)
-        try:
-            return work()
-        finally:
-            step_info.current.reset(tokens[0])
-            scope.in_body.reset(tokens[1])
-
     def call(self) -> SaveStep:
         attempt, step, timeout = self._attempt, self._step, self._step.policy.timeout
-        limit = (
-            self._time_limit(timeout, lambda: attempt.back_off(self.failed(too_late(timeout))))
-            if timeout
-            else nullcontext()
-        )
-        with middleware.around_step(attempt.claim, self.info), limit:
+        if timeout or middleware.installed():
+            limit = self._time_limit(timeout, self._overdue) if timeout else nullcontext()
+            with middleware.around_step(attempt.claim, self.info), limit:
+                value = self._call_step(self.info, self._call, step.args, step.kwargs)
+        else:
             value = self._call_step(self.info, self._call, step.args, step.kwargs)
         self.outcome = attempt.returned(value, time.monotonic() - self._started)
         return self.outcome
@@ -60,9 +49,13 @@ class Running:
         self.outcome = self._attempt.raised(error, time.monotonic() - self._started)
         return self.outcome
 
+    def _overdue(self) -> EndRun:
+        assert self._step.policy.timeout
+        return self._attempt.back_off(self.failed(too_late(self._step.policy.timeout)))
+
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         value = self._step.fn(*args, **kwargs)
-        return wait_for(self._await(value)) if isinstance(value, Awaitable) else value
+        return wait_for(self._await(value)) if hasattr(type(value), "__await__") else value
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
         timeout = self._step.policy.timeout

@@ -14,6 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from durable_tasks.client import scope, step_info
 from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import Suspended, UsageError
 from durable_tasks.protocol.claim import Claim
@@ -28,7 +29,7 @@ from durable_tasks.protocol.commands import (
     Reply,
     Save,
 )
-from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.records import Record, WaitRecord
 from durable_tasks.replay import announcements, attempts
 from durable_tasks.replay.core.calls import Call, PatchCall, SaveWith
 from durable_tasks.replay.core.replay import Replay
@@ -152,8 +153,8 @@ class Driver(ABC):
         finally:
             # It refers back to the call, and would keep the history in memory until a collection.
             call.command = None
-        if call.is_fresh and call.record:
-            announcements.call_ended(self.claim, call.address.key, call.record)
+        if call.is_fresh and isinstance(call.record, WaitRecord):
+            announcements.wait_ended(self.claim, call.address.key, call.record)
         return self.replay.result(call)
 
     def suspend(self, end: EndRun) -> NoReturn:
@@ -218,14 +219,20 @@ class Driver(ABC):
 
     def _in_step(self, running: attempts.Running, work: Callable[[], T]) -> T:
         self._running_step = running.info.key
+        tokens = step_info.current.set(running.info), scope.in_body.set(False)
         try:
-            return running.as_current(work)
+            return work()
         finally:
             self._running_step = None
+            step_info.current.reset(tokens[0])
+            scope.in_body.reset(tokens[1])
 
     def _hand_back_after_outage(self, error: BaseException) -> None:
         if self.lost_database(error):
             self.suspend(HandBack(self.claim))
 
     def _atomic_depth(self) -> int:
-        return sum([len(connection.atomic_blocks) for connection in self.connections])
+        depth = 0
+        for connection in self.connections:
+            depth += len(connection.atomic_blocks)
+        return depth

@@ -32,6 +32,7 @@ class Locked(NamedTuple):
     waiting_on: str | None
     cancellation: str | None
     cancel_reason: str
+    watched: bool
 
 
 class Patience(enum.Enum):
@@ -57,7 +58,7 @@ def lock_executions(ids: Collection[UUID], *, skip_locked: bool = False) -> dict
         rows = db.query(_compiled_lock(skip_locked), [db.array(ids)])
     else:
         rows = list(_lock(db.array(ids), skip_locked))
-    return {row[0]: Locked(*row) for row in rows}
+    return {row[0]: Locked._make(row) for row in rows}
 
 
 def lock_most(ids: Collection[UUID]) -> dict[UUID, Locked]:

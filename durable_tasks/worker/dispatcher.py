@@ -19,6 +19,8 @@ _RETRY_AT_LATEST = 0.25
 # transactions however small it is. A lone event is never held up.
 _GATHER_PER_EVENT = 0.002
 _MAX_GATHER = 0.02
+# The claim that follows a lone event gets the cores first. A notification cuts this short.
+_AFTER_A_LONE_EVENT = 0.003
 # Seconds between two batches of replays after a deploy, which must leave room for live work.
 _REFRESH_PACE = 0.5
 
@@ -34,6 +36,12 @@ class Dispatcher(Service):
         self._pause = _RETRY_SOON
         self._code = scheduling.declarations()
         self._declare_at = self._refresh_at = 0.0
+        self._is_idle = self._was_told = False
+
+    def tell(self, keep_looking: float = 0) -> None:
+        """Pass on a notification."""
+        self._was_told = True
+        self.poke(keep_looking)
 
     def tick(self) -> float:
         attempt, task_names = self.jobs.attempt, self._code.task_names
@@ -43,12 +51,18 @@ class Dispatcher(Service):
         if time.monotonic() >= self._refresh_at and self.presence.declared:
             attempt("refreshing races", self._refresh)
 
+        # What wakes an idle dispatcher is nearly always an event, so it does not ask first.
+        expects_event = self._is_idle and self._was_told
+        self._is_idle = self._was_told = False
+        if expects_event and self._dispatch():
+            return _AFTER_A_LONE_EVENT
+
         agenda = timers.agenda(task_names)
         if agenda.has_postponed:
             self._on_postponed()
         retry_is_due = agenda.is_due(agenda.next_retry)
         if not agenda.has_work and not retry_is_due and self.presence.declared:
-            self._pause = _RETRY_SOON
+            self._pause, self._is_idle = _RETRY_SOON, True
             soonest = min(filter(None, (agenda.next_timer, agenda.next_retry)), default=None)
             return (
                 min((soonest - agenda.now).total_seconds(), self._poll) if soonest else self._poll
@@ -58,7 +72,7 @@ class Dispatcher(Service):
         dispatched = None
         # An event that was dispatched before this code's triggers are in place would miss them.
         if agenda.has_events and self.presence.declared:
-            dispatched = attempt("dispatch", partial(dispatching.dispatch, self._limited))
+            dispatched = self._dispatch()
         fired = [
             attempt(name, work)
             for name, moment, work in (
@@ -76,6 +90,9 @@ class Dispatcher(Service):
             return 0
         self._pause = min(self._pause * 1.5, self._poll, _RETRY_AT_LATEST)
         return self._pause
+
+    def _dispatch(self) -> int | None:
+        return self.jobs.attempt("dispatch", partial(dispatching.dispatch, self._limited))
 
     def _declare(self) -> None:
         # Behind a pooler, the connection is the same after a move.

@@ -191,8 +191,10 @@ class Worker:
     def _receive(self, topic: Topic, keep_looking: float = 0) -> None:
         if topic is Topic.UNGROUPED:
             self._follow_up.group()
+        elif topic is Topic.READY:
+            self._claimer.poke(keep_looking)
         else:
-            (self._claimer if topic is Topic.READY else self._dispatcher).poke(keep_looking)
+            self._dispatcher.tell(keep_looking)
 
 
 def _wait_until(condition: Callable[[], bool], timeout: float) -> None:

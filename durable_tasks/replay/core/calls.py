@@ -21,6 +21,8 @@ class Call:
     # What would get it an outcome, while it has none.
     command: Command | None = None
     record: Record | None = None
+    # Whether its record has an outcome.
+    is_done = False
     is_shielded = False
     # Whether this run is the first to see its outcome.
     is_fresh = False
@@ -28,10 +30,6 @@ class Call:
     def __init__(self, address: Address, kind: type[Record]) -> None:
         self.address = address
         self.kind = kind
-
-    @property
-    def is_done(self) -> bool:
-        return self.record is not None and self.record.status != Outcome.OPEN
 
     @property
     def has_other_arguments(self) -> bool:

@@ -15,7 +15,8 @@ from durable_tasks.values.retry import Retry
 def after_return(replay: Replay, value: Any) -> EndRun:
     if replay.cancelled:
         return Finish(replay.claim, Status.CANCELLED)
-    return Finish(replay.claim, Status.SUCCEEDED, encode(value, "result"))
+    result = encode(value, "result")
+    return Finish(replay.claim, Status.SUCCEEDED, result, may_listen=replay.may_listen)
 
 
 def after_error(replay: Replay, retry: Retry, error: BaseException) -> EndRun:

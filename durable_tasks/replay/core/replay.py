@@ -25,6 +25,8 @@ class Replay:
         self.stopped = False
         self.shields = 0
         self.calls = 0
+        # Whether the execution may have subscriptions.
+        self.may_listen = not claim.is_first
         # The records of the calls that the body has not made yet.
         self.unvisited = dict(claim.history)
         # Whether a call has got its outcome in this run, so that what follows is new for sure.
@@ -58,11 +60,17 @@ class Replay:
         """Match it with the history. Unless it is then done, it has a command."""
         record = call.record = self.claim.history.get(call.address)
         call.is_shielded = self.shields > 0
+        self.may_listen |= call.kind is not StepRecord
         if record is not None:
             call.check(record)
             self.unvisited.pop(call.address, None)
+            call.is_done = not record.is_open
         if type(call) is not PatchCall:
-            self._move_to(call, record)
+            self.calls += 1
+            if record is None:
+                self._last_recorded = None
+            else:
+                self._move_to(call, record)
         if not call.is_done:
             call.command = call.ask(self.claim)
 
@@ -71,30 +79,35 @@ class Replay:
         assert command
         if type(call) is PatchCall:
             return command
-        if self.calls > (most := conf.get().max_steps):
+        settings = conf.get()
+        if self.calls > (most := settings.max_steps):
             raise UsageError(
                 f"{call.address.key!r} would take the history past MAX_STEPS={most}. "
                 "Use ctx.continue_as_new() in long loops, or hand the work to child tasks."
             )
         if claim.cancellation == Cancellation.REQUESTED and not call.is_shielded:
             return DeliverCancel(claim, call.address, call.kind.new(status=Outcome.CANCELLED))
-        if claim.history_bytes > conf.get().max_history_bytes:
+        if claim.history_bytes > settings.max_history_bytes:
             self._refuse_to_grow(call)
         command.cancellable = not call.is_shielded and not isinstance(command, EndRun)
         return command
 
     def accept(self, call: Call, reply: Record | Reply) -> None:
         """Take the reply to the call's command."""
-        if reply is Reply.CANCEL:
+        if isinstance(reply, Record):
+            call.record, call.is_done = reply, reply.status != Outcome.OPEN
+            if call.is_done and type(call) is not PatchCall:
+                call.is_fresh = self._advanced = True
+                self._last_recorded = None
+                self.claim.history_bytes += reply.size
+                if call.kind is StepRecord:
+                    self.claim.crashes = 0
+        elif reply is Reply.CANCEL:
             self.claim.cancellation = Cancellation.REQUESTED
         elif reply is Reply.PAST_LIMIT:
             self._refuse_to_grow(call)
-        elif isinstance(reply, Reply):
-            self.stop()
         else:
-            call.record = reply
-            if call.is_done:
-                self._note_outcome(call, reply)
+            self.stop()
 
     def result(self, call: Call) -> Any:
         """What a call that is done returns to the body, or raises in it."""
@@ -124,22 +137,12 @@ class Replay:
         self.stopped = True
         raise Suspended
 
-    def _move_to(self, call: Call, record: Record | None) -> None:
-        self.calls += 1
-        if record is not None:
-            self._last_visited = record.id
-            call.is_fresh = record.id == self.claim.just_settled
-            self._advanced |= call.is_fresh
-        if record is None or call.is_fresh or record.id == self._last_recorded:
+    def _move_to(self, call: Call, record: Record) -> None:
+        self._last_visited = record.id
+        call.is_fresh = record.id == self.claim.just_settled
+        self._advanced |= call.is_fresh
+        if call.is_fresh or record.id == self._last_recorded:
             self._last_recorded = None
-
-    def _note_outcome(self, call: Call, record: Record) -> None:
-        if type(call) is not PatchCall:
-            call.is_fresh = self._advanced = True
-            self._last_recorded = None
-            self.claim.history_bytes += record.size
-        if type(record) is StepRecord:
-            self.claim.crashes = 0
 
     def _refuse_to_grow(self, call: Call) -> NoReturn:
         subject = f"At {call.address.key!r} the history comes to"

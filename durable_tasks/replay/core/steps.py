@@ -13,7 +13,7 @@ from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import StepRecord
 from durable_tasks.replay.core.calls import Call
 from durable_tasks.states import Outcome
-from durable_tasks.values.codec import encode, fingerprint
+from durable_tasks.values.codec import decode, encode, fingerprint
 from durable_tasks.values.durations import humanize
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.retry import Retry
@@ -36,8 +36,7 @@ class StepCall(Call):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        super().__init__(address, StepRecord)
-        self.policy = policy
+        self.address, self.kind, self.policy = address, StepRecord, policy
         self.fn, self.args, self.kwargs = fn, args, kwargs
         self.digest = fingerprint(args, kwargs)
 
@@ -49,8 +48,10 @@ class StepCall(Call):
         return Attempt(claim, self, record.attempts + 1 if record else 1)
 
     def read(self, record: StepRecord) -> Any:
-        if (error := record.failure) is None:
-            return record.value()
+        if record.result is not None:
+            return decode(record.result)
+        error = record.failure
+        assert error
         failure = StepFailed(self.address.key, error.type, error.message, error.lineage)
         if error.traceback:
             failure.add_note(f"The step's last attempt:\n{error.traceback}")
@@ -79,24 +80,20 @@ class Attempt(Command):
     number: int
 
     def returned(self, value: Any, elapsed: float) -> SaveStep:
-        return self._save(Outcome.SUCCEEDED, encode(value, "result"), elapsed)
+        record = StepRecord.of(Outcome.SUCCEEDED, self.number, self.step.digest, encode(value))
+        return SaveStep(self.claim, self.step.address, record, elapsed=elapsed)
 
     def raised(self, error: BaseException, elapsed: float) -> SaveStep:
         """Its record stays open if there are attempts left, and is then due for the next."""
         delay = self.step.policy.retry.delay_after(self.number, error)
         status = Outcome.FAILED if delay is None else Outcome.OPEN
-        save = self._save(status, ErrorInfo.of(error), elapsed)
-        save.due = delay
-        return save
+        record = StepRecord.of(status, self.number, self.step.digest, ErrorInfo.of(error))
+        return SaveStep(self.claim, self.step.address, record, due=delay, elapsed=elapsed)
 
     def back_off(self, failure: SaveStep) -> BackOff:
         """Store the failure and end the run, until the next attempt is due."""
         delay = failure.due if isinstance(failure.due, timedelta) else timedelta(0)
         return BackOff(self.claim, delay, failure, shielded=self.step.is_shielded)
-
-    def _save(self, status: Outcome, outcome: str | ErrorInfo, elapsed: float) -> SaveStep:
-        record = StepRecord.of(status, self.number, self.step.digest, outcome)
-        return SaveStep(self.claim, self.step.address, record, elapsed=elapsed)
 
 
 def too_late(limit: timedelta) -> StepTimeout:

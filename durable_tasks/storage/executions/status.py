@@ -153,16 +153,14 @@ class End(TypedDict):
     failed_step_id: NotRequired[int | None]
 
 
-def finish(ends: Sequence[End]) -> list[UUID]:
-    """running -> succeeded, failed or cancelled. Returns those whose end somebody waits for."""
-    rows = _update(
+def finish(ends: Sequence[End]) -> None:
+    """running -> succeeded, failed or cancelled."""
+    _update(
         f"""status = given.status, {_UNCLAIMED}, finished_at = {NOW},
         result = given.result, error = given.error, failed_step_id = given.failed_step_id""",
         "status text, result text, error text, failed_step_id bigint",
         ends,
-        returning="CASE WHEN watched THEN execution.id END",
     )
-    return [id_ for (id_,) in rows if id_]
 
 
 class Cancel(NamedTuple):

@@ -110,7 +110,7 @@ def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Rec
         if execution is None or execution.claim != claim.token:
             refusals[command] = Reply.LOCKED if claim.execution_id in busy else Reply.FENCED
             continue
-        claim.confirmed_at = now
+        claim.confirmed_at, claim.watched = now, execution.watched
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason
         if command.cancellable and execution.cancellation == Cancellation.REQUESTED:
             refusals[command] = Reply.CANCEL

@@ -8,7 +8,7 @@ from uuid import UUID
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import BackOff, Continue, Finish, HandBack
 from durable_tasks.states import Cancellation, Status
-from durable_tasks.storage import outbox, records
+from durable_tasks.storage import locks, outbox, records
 from durable_tasks.storage.executions import end_signals, status
 from durable_tasks.storage.postgres import notify
 from durable_tasks.storage.runs import calls
@@ -36,10 +36,11 @@ def finish(finishes: Sequence[Finish]) -> None:
         }
         for f in finishes
     ]
-    outbox.announce_ends(status.finish(ends))
+    status.finish(ends)
+    outbox.announce_ends(f.claim.execution_id for f in finishes if f.claim.watched)
     # A failed execution keeps listening, so that a retry misses nothing.
     subscriptions.unsubscribe_all(
-        [f.claim.execution_id for f in finishes if f.status is not Status.FAILED]
+        [f.claim.execution_id for f in finishes if f.may_listen and f.status is not Status.FAILED]
     )
     records.log_failures(
         [_body_failure(f.claim, f.error) for f in finishes if f.error and not f.failed_step_id]
@@ -99,7 +100,8 @@ def _requeue(returns: Sequence[status.Return]) -> None:
 def fail(execution_ids: Sequence[UUID], error: ErrorInfo, *, announce: bool = True) -> None:
     """End executions whose body cannot be run. `announce` tells the signal's receivers."""
     ends = [status.End(id=id_, status=Status.FAILED, error=error.dumps()) for id_ in execution_ids]
-    outbox.announce_ends(status.finish(ends))
+    status.finish(ends)
+    outbox.announce_ends(x.id for x in locks.lock_executions(execution_ids).values() if x.watched)
     if announce:
         end_signals.after_commit(execution_ids)
 

@@ -72,7 +72,7 @@ class WorkerDriver(Driver):
         try:
             value = fn(*args, **kwargs)
         finally:
-            left_open = [wrapper for wrapper in outside if connections.left_in_transaction(wrapper)]
+            left_open = [*filter(connections.left_in_transaction, outside)]
             for wrapper in left_open:
                 connections.discard(wrapper)
         if left_open:
