@@ -101,8 +101,12 @@ def _compiled_lock(skip_locked: bool) -> str:
     return str(_lock("", skip_locked).query.get_compiler(connection=wrapper).as_sql()[0])
 
 
+def _try_lock(key: str) -> bool:
+    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({key})")[0][0])
+
+
 def try_lock_dispatch() -> bool:
-    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({_DISPATCH})")[0][0])
+    return _try_lock(_DISPATCH)
 
 
 def lock_dispatch() -> None:
@@ -121,7 +125,7 @@ def lock_log() -> None:
 
 
 def try_lock_log() -> bool:
-    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({_LOG})")[0][0])
+    return _try_lock(_LOG)
 
 
 def lock_declarations() -> None:
@@ -129,4 +133,4 @@ def lock_declarations() -> None:
 
 
 def try_lock_postponed() -> bool:
-    return bool(db.query(f"SELECT pg_try_advisory_xact_lock({_POSTPONED})")[0][0])
+    return _try_lock(_POSTPONED)

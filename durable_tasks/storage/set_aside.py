@@ -109,15 +109,12 @@ def note(
     """Have the job pass over these items, for longer each time."""
     if not items:
         return
+    after_a_lock = _AFTER_A_WAIT if waited else _AFTER_A_SKIP
     params = {
         "job": job.value,
         "items": db.text_array(sorted(set(map(str, items)))),
         "reason": reason,
-        "longest": _AFTER_AN_ERROR
-        if reason != LOCKED
-        else _AFTER_A_WAIT
-        if waited
-        else _AFTER_A_SKIP,
+        "longest": after_a_lock if reason == LOCKED else _AFTER_AN_ERROR,
     }
     new = [item for item, attempts in db.query(_NOTE, params) if attempts == 1]
     if new and reason != LOCKED:
