@@ -21,15 +21,23 @@ from durable_tasks.exceptions import (
     RetryAfter,
     RetryRefused,
     SerializationError,
+    StepCancelled,
     StepFailed,
     StepTimeout,
     SubscriptionClosed,
     UsageError,
     WaitTimeout,
 )
+from durable_tasks.replay.awaited import (
+    AsyncChildHandle,
+    AsyncContext,
+    AsyncMailbox,
+    AsyncStepHandle,
+    AsyncWaitHandle,
+)
 from durable_tasks.replay.context import Context
-from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, Timer, WaitHandle
-from durable_tasks.replay.outcomes import ChildFailed, Finished, TimedOut, Winner
+from durable_tasks.replay.handles import Branch, ChildHandle, Mailbox, StepHandle, Timer, WaitHandle
+from durable_tasks.replay.outcomes import ChildFailed, Finished, StepFinished, TimedOut, Winner
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.states import Status
 from durable_tasks.values.cron import Cron
@@ -37,6 +45,11 @@ from durable_tasks.values.flow import Debounce, Limit, Rate
 from durable_tasks.values.retry import Retry
 
 __all__ = [
+    "AsyncChildHandle",
+    "AsyncContext",
+    "AsyncMailbox",
+    "AsyncStepHandle",
+    "AsyncWaitHandle",
     "Branch",
     "Cancelled",
     "ChildFailed",
@@ -65,7 +78,10 @@ __all__ = [
     "RetryRefused",
     "SerializationError",
     "Status",
+    "StepCancelled",
     "StepFailed",
+    "StepFinished",
+    "StepHandle",
     "StepInfo",
     "StepTimeout",
     "SubscriptionClosed",

@@ -30,10 +30,11 @@ except ImportError as error:
 
 import durable_tasks
 from durable_tasks import signals
+from durable_tasks.replay import step_loop
 from durable_tasks.states import Status
 from durable_tasks.values.codec import decode, decode_arguments
 from durable_tasks.values.errors import ErrorInfo
-from durable_tasks.values.raised import unmasked, wait_for
+from durable_tasks.values.raised import unmasked
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -135,7 +136,7 @@ def _run(result: "TaskResult[..., Any]") -> Any:
     task, args = result.task, [*context, *result.args]
     try:
         if iscoroutinefunction(task.func):
-            return normalize_json(wait_for(task.acall(*args, **result.kwargs)))
+            return normalize_json(step_loop.wait_for(task.acall(*args, **result.kwargs)))
         return normalize_json(task.call(*args, **result.kwargs))
     except BaseException as error:
         _raised.set((result.id, unmasked(error)))

@@ -1,7 +1,7 @@
 """`@task`. It is above `replay`, since its types name the `Context` that a body gets."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import (
     Any,
     Concatenate,
@@ -19,6 +19,7 @@ from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import UsageError
 from durable_tasks.parsing import show
+from durable_tasks.replay.awaited import AsyncContext
 from durable_tasks.replay.context import Context
 from durable_tasks.values.cron import Cron
 from durable_tasks.values.durations import Duration
@@ -30,7 +31,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+_AsyncBody = Callable[Concatenate[AsyncContext, P], Coroutine[Any, Any, R]]
+
+
 class _Decorator(Protocol):
+    @overload
+    def __call__(self, func: _AsyncBody[P, R], /) -> Task[P, R]: ...
+    @overload
     def __call__(self, func: Callable[Concatenate[Context, P], R], /) -> Task[P, R]: ...
 
 
@@ -38,6 +45,8 @@ _DEFAULT_RETRY = Retry()
 _Trigger = EventFilter[Event] | type[Event]
 
 
+@overload
+def task(func: _AsyncBody[P, R], /) -> Task[P, R]: ...
 @overload
 def task(func: Callable[Concatenate[Context, P], R], /) -> Task[P, R]: ...
 @overload
@@ -75,7 +84,8 @@ def task(
     def decorate(func: Callable[..., Any]) -> Task[..., Any]:
         _check_body(func)
         path = f"{func.__module__}.{func.__qualname__}"
-        made = Task(func, check_name(path if name is None else name, "name"), retry, options, rules)
+        checked = check_name(path if name is None else name, "name")
+        made: Task[..., Any] = Task(func, checked, retry, options, rules)
         inner = inspect.unwrap(func)
         line = inner.__code__.co_firstlineno if hasattr(inner, "__code__") else 0
         registry.register(made, line, getattr(inner, "__globals__", {}).get("__spec__"))
@@ -90,12 +100,7 @@ def _check_body(func: Any) -> None:
             f"@task takes a function, not {show(func)}. Give options by keyword: @task(name=...)."
         )
     layers = (func, inspect.unwrap(func))
-    if any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in layers):
-        raise UsageError(
-            f"The task {func.__qualname__} is async. Write the body with a plain def, and pass "
-            "async functions to ctx.step(key, fn), which awaits them."
-        )
-    if any(inspect.isgeneratorfunction(f) for f in layers):
+    if any(inspect.isgeneratorfunction(f) or inspect.isasyncgenfunction(f) for f in layers):
         raise UsageError(
             f"The task {func.__qualname__} is a generator. Write the body without yield: ctx "
             "calls suspend it by themselves, and it returns its result."

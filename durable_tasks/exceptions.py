@@ -171,6 +171,14 @@ class StepTimeout(DurableTaskError, TimeoutError):
     """An attempt of a step took longer than its timeout."""
 
 
+class StepCancelled(DurableTaskError):
+    """The cause of a `StepFailed` whose step was cancelled before it had ended."""
+
+
+class AttemptEnded(BaseException):
+    """Raised by a checkpoint in an attempt that should go no further."""
+
+
 class Suspended(BaseException):
     """Ends this run of the body. Not an `Exception`, so `except Exception` lets it pass."""
 

@@ -55,7 +55,10 @@ class Outcome(TextChoices):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
+    # The body got `Cancelled` here.
     CANCELLED = "cancelled"
+    # A wait whose coroutine the body cancelled.
+    CLOSED = "closed"
 
 
 class Listening(TextChoices):

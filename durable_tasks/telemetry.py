@@ -45,6 +45,8 @@ _run_span: ContextVar[trace.Span] = ContextVar("durable_tasks.span", default=tra
 class OpenTelemetryMiddleware(Middleware):
     """Uses the global providers. A subclass can pass others."""
 
+    _follows_the_run = True
+
     def __init__(
         self,
         tracer_provider: trace.TracerProvider | None = None,

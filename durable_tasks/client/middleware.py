@@ -1,7 +1,7 @@
 """Carrying a tenant, a locale or a trace from where an execution is started into its runs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -26,6 +26,9 @@ _inherited: ContextVar[dict[str, str] | None] = ContextVar("durable_tasks.captur
 class Middleware:
     """Subclass it and list it in the `MIDDLEWARE` setting. One instance serves all threads."""
 
+    # Whether `around` keeps its state only in context variables, which follow a run anywhere.
+    _follows_the_run = False
+
     def capture(self) -> dict[str, Any]:
         """Called where an execution is started. The result is stored with it."""
         return {}
@@ -33,7 +36,7 @@ class Middleware:
     def around(
         self, execution: ExecutionInfo, captured: dict[str, Any]
     ) -> AbstractContextManager[object]:
-        """Entered for each run of the body."""
+        """Entered for each run of the body, and again on each other thread that works for it."""
         return nullcontext()
 
     def around_step(
@@ -77,18 +80,27 @@ def capture() -> str | None:
     return json.dumps(captured) if captured else None
 
 
-def around_run(claim: Claim) -> AbstractContextManager[None]:
-    return _around_run(claim) if installed() else nullcontext()
+def around_run(claim: Claim, *, changes_threads: bool = False) -> AbstractContextManager[None]:
+    """A run that `changes_threads` has to use `around_thread` too."""
+    if not installed():
+        return nullcontext()
+    return _around(claim, lambda each: each._follows_the_run or not changes_threads)
+
+
+def around_thread(claim: Claim) -> AbstractContextManager[None]:
+    """For a stretch of work on one thread, where a tenant may be set on the thread's connection."""
+    return _around(claim, lambda each: not each._follows_the_run) if installed() else nullcontext()
 
 
 @context_manager
-def _around_run(claim: Claim) -> Iterator[None]:
+def _around(claim: Claim, wanted: Callable[[Middleware], bool]) -> Iterator[None]:
     stored, execution = json.loads(claim.captured or "{}"), claim.info
     with ExitStack() as stack:
         stack.callback(_inherited.reset, _inherited.set(stored))
         for path, each in installed().items():
-            captured = decode(stored[path]) if path in stored else {}
-            _enter(stack, each.around(execution, captured), f"{path}.around()")
+            if wanted(each):
+                captured = decode(stored[path]) if path in stored else {}
+                _enter(stack, each.around(execution, captured), f"{path}.around()")
         yield
 
 

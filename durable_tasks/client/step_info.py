@@ -3,8 +3,10 @@
 import json
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
-from uuid import uuid5
+from typing import Any, Protocol
+from uuid import UUID, uuid5
+
+from asgiref.sync import sync_to_async
 
 from durable_tasks import conf
 from durable_tasks.exceptions import SerializationError, UsageError
@@ -18,17 +20,26 @@ from durable_tasks.values.codec import encode
 current: "ContextVar[StepInfo | None]" = ContextVar("durable_tasks.step", default=None)
 
 
+class RunningAttempt(Protocol):
+    """What the engine does for a step's function."""
+
+    def send(self, report: Report) -> Record | Reply: ...
+    def is_cancelled(self) -> bool: ...
+    def last_checkpoint(self) -> Any: ...
+    def checkpoint(self, value: Any) -> None: ...
+
+
 class StepInfo:
     """The attempt of a step that is running now."""
 
-    __slots__ = ("_address", "_claim", "_send", "attempt", "key")
+    __slots__ = ("_address", "_claim", "_running", "attempt", "key")
 
     def __init__(
-        self, claim: Claim, address: Address, attempt: int, send: Callable[[Report], Record | Reply]
+        self, claim: Claim, address: Address, attempt: int, running: RunningAttempt
     ) -> None:
         self._claim = claim
         self._address = address
-        self._send = send
+        self._running = running
         self.key = address.key
         self.attempt = attempt
 
@@ -43,9 +54,31 @@ class StepInfo:
         place = json.dumps([claim.continuation, self.key, self._address.occurrence])
         return str(uuid5(claim.execution_id, place))
 
+    @property
+    def execution_id(self) -> UUID:
+        return self._claim.execution_id
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether this attempt should stop. It costs no query."""
+        return self._running.is_cancelled()
+
+    @property
+    def resume_from(self) -> Any:
+        """The last checkpoint of an earlier attempt, or None."""
+        return self._running.last_checkpoint()
+
+    def checkpoint(self, value: Any) -> None:
+        """Store `value` for the next attempt. Ends this one if it should go no further."""
+        self._running.checkpoint(value)
+
+    async def acheckpoint(self, value: Any) -> None:
+        await sync_to_async(self.checkpoint)(value)
+
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the execution's progress."""
-        send_report(self._send, Report(self._claim, encode_report(fields), (), is_new=True))
+        report = Report(self._claim, encode_report(fields), (), is_new=True)
+        send_report(self._running.send, report)
 
 
 def encode_report(fields: dict[str, Any]) -> dict[str, str]:

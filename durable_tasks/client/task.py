@@ -41,15 +41,16 @@ class Task(Generic[P, R_co]):
 
     def __init__(
         self,
-        func: Callable[Concatenate[Any, P], R_co],
+        func: Callable[Concatenate[Any, P], Any],
         name: str,
         retry: Retry,
         options: Options,
         rules: Rules,
     ) -> None:
-        self.func = func
+        self.func: Callable[Concatenate[Any, P], R_co] = func
         self.name = sys.intern(name)
         self.retry = retry
+        self._is_async = any(map(inspect.iscoroutinefunction, (func, inspect.unwrap(func))))
         self._options = options
         self._signature = _signature_of(func, name, rules)
         self._check_fit = lru_cache(maxsize=32)(partial(_check_fit, self._signature))

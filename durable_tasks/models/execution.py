@@ -57,6 +57,8 @@ class Execution(EngineModel):
     # The key of the wait that it is suspended in, and how many arrivals that wait still needs.
     waiting_on = models.TextField(null=True)
     awaited = models.IntegerField(db_default=0)
+    # Goes up when something arrives for a wait while it is running, which tells its worker to look.
+    news = models.BigIntegerField(db_default=0)
 
     worker_id = models.UUIDField(null=True)
     claim = models.BigIntegerField(null=True)

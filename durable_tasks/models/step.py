@@ -28,6 +28,8 @@ class Step(EngineModel):
     attempts = models.IntegerField(db_default=0)
     fingerprint = models.TextField(db_default="")
     arguments_changed = models.BooleanField(db_default=False)
+    # Its place in the order of completion. Null where calls were made one after another.
+    turn = models.IntegerField(null=True)
 
     created_at = models.DateTimeField()
     deadline = models.DateTimeField(null=True)

@@ -3,14 +3,14 @@
 docs/architecture.md says how to add one.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple
 
 from durable_tasks.events.base import decode_event, event_class
 from durable_tasks.events.filters import EventFilter
-from durable_tasks.protocol.outcomes import read_ends
+from durable_tasks.protocol.outcomes import StepFinished, read_ends
 from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.verdict import Arrival
 from durable_tasks.states import Kind
@@ -24,7 +24,7 @@ class BranchResult(NamedTuple):
 
     branch: str
     at: str
-    # Its place among the events that the branch's source has received.
+    # Its place among the events that the branch's source has received. 0 is the source's own end.
     ordinal: int | None
     event_name: str | None
     payload: str | None
@@ -39,6 +39,8 @@ class Branch:
     # Whether it has a subscription, and whether the wait makes and removes that.
     listens: ClassVar[bool] = True
     is_inline: ClassVar[bool] = False
+    # Whether it arrives when the record of its source gets an outcome.
+    ends_with_source: ClassVar[bool] = False
     # What the end of a wait does to its handle.
     closes_on_loss: ClassVar[bool] = False
     moves_on_after_win: ClassVar[bool] = False
@@ -168,13 +170,33 @@ class TimerBranch(Branch):
 
     @staticmethod
     def could_bring(result: BranchResult) -> bool:
-        return result.payload is None
+        return result.payload is None and result.ordinal is None
 
     def decode(self, result: BranchResult) -> Any:
         return datetime.fromisoformat(result.at).astimezone(UTC)
 
     def describe(self, interest: Interest | None) -> Phrase:
         return Phrase("a timer at", time=self.fires_at)
+
+
+@dataclass
+class StepBranch(Branch):
+    """A spawned step. Its outcome is not copied, so that a retry of the step keeps the winner."""
+
+    kind, listens, ends_with_source = Kind.STEP, False, True
+
+    # Gives the body the step's end. It is not stored.
+    finish: Callable[[], StepFinished[Any]] | None = field(default=None, kw_only=True)
+
+    @staticmethod
+    def could_bring(result: BranchResult) -> bool:
+        return result.ordinal == 0
+
+    def decode(self, result: BranchResult) -> Any:
+        return self.finish() if self.finish else StepFinished(self.source.key or self.name)
+
+    def describe(self, interest: Interest | None) -> Phrase:
+        return Phrase("the end of the step", repr(self.source.key))
 
 
 def decode_all(results: Iterable[BranchResult], branches: Sequence[Branch]) -> dict[str, Any]:
@@ -184,9 +206,8 @@ def decode_all(results: Iterable[BranchResult], branches: Sequence[Branch]) -> d
         branch = by_name.get(result.branch)
         if branch is None or not branch.could_bring(result):
             # The code has dropped or changed the branch since it won.
-            cls = next(
-                cls for cls in (BringsEvent, BringsEnd, TimerBranch) if cls.could_bring(result)
-            )
+            kinds = (BringsEvent, BringsEnd, TimerBranch, StepBranch)
+            cls = next(cls for cls in kinds if cls.could_bring(result))
             branch = cls(result.branch, Address("", 0))
         decoded[result.branch] = branch.decode(result)
     return decoded

@@ -45,6 +45,8 @@ class Claim:
     limit: int | None = None
     # The record that got its outcome with this claim, and that no run has seen yet.
     just_settled: int | None = None
+    # Set once a fence has refused it, or its worker has seen the row without `token`.
+    is_lost: bool = False
 
     @property
     def info(self) -> ExecutionInfo:

@@ -2,8 +2,8 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from durable_tasks.protocol.branches import Branch
@@ -37,6 +37,8 @@ class Command:
     _: KW_ONLY
     # Whether a pending cancel refuses it.
     cancellable: bool = False
+    # Where calls are made side by side: the place of the outcome that it stores.
+    turn: int | None = None
 
     @property
     def size(self) -> int:
@@ -75,6 +77,10 @@ class SaveStep(Save):
     record: StepRecord
 
 
+class Checkpoint(Save):
+    """Keep a running attempt's value. The reply is `DONE`, or `CANCEL` if the attempt is over."""
+
+
 @dataclass(slots=True, eq=False)
 class Emit(Save):
     event: NewEvent
@@ -111,8 +117,12 @@ class CloseMailbox(Save):
     pass
 
 
-class DeliverCancel(Save):
+class Abandon(Save):
     """Record that the body gets `Cancelled` at this call."""
+
+
+class DeliverCancel(Abandon):
+    """The same for the first such call, which passes the cancel on to the children."""
 
 
 @dataclass(slots=True, eq=False)
@@ -129,10 +139,30 @@ class Register(Command):
     timeout: Moment | None
     # If it stays open, give up the claim in the same transaction, and reply `SUSPENDED`.
     suspends: bool = False
+    # Nobody waits for it any more. Unless it has an outcome, close it.
+    closes: bool = False
 
     @property
     def size(self) -> int:
         return sum(ROW + len(b.interest.conditions if b.interest else "") for b in self.branches)
+
+
+@dataclass(slots=True, eq=False)
+class Look(Command):
+    """Have all of a run's waits listen, and find out which could settle. It settles none."""
+
+    waits: Sequence[Register]
+    # If none could, give up the claim in the same transaction, and reply `SUSPENDED`.
+    suspends: bool = False
+    # When the next attempt of a step is due.
+    wake_at: datetime | None = None
+    # What it found: those that could settle, earliest first, and when time alone may change that.
+    ready: list[Register] = field(default_factory=list)
+    again_in: timedelta | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(ROW + wait.size for wait in self.waits)
 
 
 @dataclass(slots=True, eq=False)
@@ -178,7 +208,10 @@ class BackOff(EndRun):
     delay: timedelta
     step: SaveStep | None = None
     error: str | None = None
+    # Whether a step's pause goes on although a cancel has been asked for.
     shielded: bool = False
+    # The records that were cancelled because of `error`, for the next attempt to make again.
+    reopen: Sequence[int] = ()
 
     @property
     def size(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
 
-from durable_tasks.exceptions import ChildFailed
+from durable_tasks.exceptions import ChildFailed, StepFailed, UsageError
 from durable_tasks.states import Status
 from durable_tasks.values.codec import decode
 from durable_tasks.values.errors import ErrorInfo
@@ -46,6 +46,40 @@ class Finished(Generic[R_co]):
         return result
 
 
+@dataclass(frozen=True)
+class StepFinished(Generic[R_co]):
+    """The end of a spawned step that was waited for. `key` is the step's."""
+
+    key: str
+    _result: str | None = field(default=None, repr=False, kw_only=True)
+    _error: str | None = field(default=None, repr=False, kw_only=True)
+    _record_id: int | None = field(default=None, repr=False, kw_only=True, compare=False)
+    _was_read: bool = field(default=False, repr=False, kw_only=True, compare=False)
+
+    def result(self) -> R_co:
+        """Its result. Raises `StepFailed` if it failed or was cancelled."""
+        if self._result is None:
+            object.__setattr__(self, "_was_read", True)
+        result: R_co = step_result(self.key, self._result, self._error, self._record_id)
+        return result
+
+
+def step_result(key: str, result: str | None, error: str | None, record_id: int | None) -> Any:
+    if result is not None:
+        return decode(result)
+    if error is None:
+        raise UsageError(
+            f"The step {key!r} won this wait under earlier code, which no longer spawns it there. "
+            "Keep the branch until its executions have ended, or guard the change with "
+            "ctx.patched()."
+        )
+    why = ErrorInfo.loads(error)
+    failure = StepFailed(key, why.type, why.message, why.lineage)
+    if why.traceback:
+        failure.add_note(f"The step's last attempt:\n{why.traceback}")
+    raise failure._of(record_id)
+
+
 def read_ends(payload: str) -> list[Finished[Any]]:
     ends: list[Finished[Any]] = []
     for id_, status, result, error, cancel_reason in json.loads(payload):
@@ -69,4 +103,5 @@ def results(ends: list[Finished[Any]], record_id: int | None = None) -> list[Any
 
 
 # Stored values name these classes by this path, and the workers of every release must find it.
-Winner.__module__ = TimedOut.__module__ = Finished.__module__ = "durable_tasks.replay.outcomes"
+for _class in (Winner, TimedOut, Finished, StepFinished):
+    _class.__module__ = "durable_tasks.replay.outcomes"

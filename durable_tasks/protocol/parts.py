@@ -96,3 +96,20 @@ class NewExecution(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.arguments) + len(self.captured or "") + sizes.ROW
+
+
+class RetryPlan(NamedTuple):
+    """What `retry()` needs to know of calls that were made side by side, and their ids do not say.
+
+    It is stored inside the execution's error, so that the two are always of the same failure.
+    """
+
+    # The records of the failures, and of what was cancelled because of them.
+    reopen: list[int]
+    # The kinds and keys of the first calls that were made after the body had received a failure.
+    later: list[list[str]]
+
+    @classmethod
+    def inside(cls, error: str | None) -> Self | None:
+        stored = json.loads(error or "{}").get("retry")
+        return cls(*stored) if stored else None

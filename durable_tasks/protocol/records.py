@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from uuid import UUID
 
 from durable_tasks.protocol.branches import Branch, BranchResult, decode_all
-from durable_tasks.protocol.outcomes import TimedOut, Winner
+from durable_tasks.protocol.outcomes import TimedOut, Winner, step_result
 from durable_tasks.protocol.parts import Interest, to_json
 from durable_tasks.protocol.sizes import utf8_length
 from durable_tasks.states import Kind, Outcome
@@ -27,9 +27,22 @@ class Columns(NamedTuple):
     fingerprint: str = ""
     created_at: datetime = datetime.min
     deadline: datetime | None = None
-    # A run's history has it only for an open single wait, which its claim may settle.
+    turn: int | None = None
+    # A run's history has it only while a step or a single wait is open.
     detail: str | None = None
 
+
+# Stored records are compared with this text, so it must never change.
+STEP_CANCELLED = ErrorInfo(
+    "StepCancelled",
+    "the step was cancelled",
+    lineage=(
+        "durable_tasks.exceptions.StepCancelled",
+        "durable_tasks.exceptions.DurableTaskError",
+        "builtins.Exception",
+        "builtins.BaseException",
+    ),
+).dumps()
 
 _BY_KIND: dict[str, type["Record"]] = {}
 
@@ -47,9 +60,14 @@ class Record(Columns):
     def new(cls, **columns: Any) -> Self:
         return cls(kind=cls.KIND, **columns)
 
-    def as_stored(self, id_: int, created_at: datetime, deadline: datetime | None) -> Self:
-        """As a history would load it."""
-        return tuple.__new__(type(self), (id_, *self[1:-3], created_at, deadline, None))
+    def as_stored(self, id_: int, *given: datetime | int | None) -> Self:
+        """As a history would load it, given its time, its deadline and its turn."""
+        return tuple.__new__(type(self), (id_, *self[1:-4], *given, None))
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """What orders outcomes. Those without a turn came one after another."""
+        return self.turn or 0, self.id
 
     @property
     def is_open(self) -> bool:
@@ -85,7 +103,10 @@ class _Runs(Record):
 
 
 class StepRecord(_Runs):
-    """It is open between two attempts, and its deadline is then the time of the next."""
+    """It is open from its spawn, its first checkpoint or a failed attempt, until it has ended.
+
+    Its deadline is then the time of the next attempt.
+    """
 
     KIND, ONCE_MADE = Kind.STEP, "succeeded"
 
@@ -96,9 +117,36 @@ class StepRecord(_Runs):
             return cls(0, cls.KIND, status, outcome, None, attempt, digest)
         return cls(0, cls.KIND, status, None, outcome.dumps(), attempt, digest)
 
+    @classmethod
+    def at(cls, checkpoint: str, attempt: int, digest: str) -> Self:
+        detail = to_json({"checkpoint": checkpoint})
+        return cls.new(status=Outcome.OPEN, attempts=attempt - 1, fingerprint=digest, detail=detail)
+
+    @property
+    def checkpoint(self) -> str | None:
+        return json.loads(self.detail)["checkpoint"] if self.detail else None
+
     @property
     def failure(self) -> ErrorInfo | None:
-        return ErrorInfo.loads(self.error) if self.error else None
+        return ErrorInfo.loads(self.error) if self.error and self.result is None else None
+
+    @property
+    def was_cancelled(self) -> bool:
+        return self.status == Outcome.FAILED and self.error == STEP_CANCELLED
+
+    @property
+    def has_failed(self) -> bool:
+        """By itself, and for good."""
+        return self.status == Outcome.FAILED and not self.was_cancelled
+
+    @property
+    def was_cut_short(self) -> bool:
+        """It returned after it had seen `.cancelled`, so its result may be partial."""
+        return self.result is not None and self.error == STEP_CANCELLED
+
+    def read(self, key: str) -> Any:
+        """Its result. Raises `StepFailed`."""
+        return step_result(key, self.result, self.error, self.id)
 
 
 class ChildRecord(_Runs):

@@ -10,7 +10,7 @@ from durable_tasks.parsing import check_flag, show
 from durable_tasks.replay import children
 from durable_tasks.replay.core.steps import Policy, StepCall
 from durable_tasks.replay.driver import Driver
-from durable_tasks.replay.handles import ChildHandle, MapHandle
+from durable_tasks.replay.handles import ChildHandle, MapHandle, StepHandle
 from durable_tasks.values.durations import Duration, to_timedelta
 from durable_tasks.values.retry import Retry
 
@@ -70,29 +70,33 @@ class Caller:
     def step(self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     def step(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run `fn` and store its result, or return the stored one. Raises `StepFailed`."""
-        if self._detached:
-            raise InvalidValue("detached= is an option of children, not of ctx.step(). Remove it.")
-        replay = self._driver.check("ctx.step()")
-        if not callable(fn):
-            raise UsageError(
-                f"ctx.step({key!r}, ...) got {show(fn)}, not a function. "
-                "Pass the function and its arguments apart: ctx.step(key, fn, arg)."
-            )
-        return self._driver.perform(
-            StepCall(replay.next_address(key), self._policy, fn, args, kwargs)
-        )
+        return self._driver.perform(self._step("ctx.step", key, fn, args, kwargs))
+
+    @overload
+    def spawn(
+        self, key: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> StepHandle[T]: ...
+    @overload
+    def spawn(
+        self, key: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> StepHandle[T]: ...
+    def spawn(self, key: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Start a step, and go on while it runs."""
+        call = self._step("ctx.spawn", key, fn, args, kwargs)
+        call.is_spawned = True
+        return self._driver.perform(call, lambda _: StepHandle(self._driver, call))
 
     def start(
         self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> ChildHandle[R]:
         """Start a child, exactly once."""
-        child, driver = self._child(task, "ctx.start()"), self._driver
-        call = children.start(driver.check("ctx.start()"), key, child, args, kwargs)
-        return ChildHandle(driver, call.address, driver.perform(call))
+        handle: ChildHandle[R] = self._start("ctx.start()", key, task, args, kwargs, lambda h: h)
+        return handle
 
     def invoke(self, key: str, task: Task[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Start a child and wait for its result. Raises `ChildFailed`."""
-        return self.start(key, self._child(task, "ctx.invoke()"), *args, **kwargs).result()  # type: ignore[no-any-return]
+        result: R = self._start("ctx.invoke()", key, task, args, kwargs, ChildHandle.result)
+        return result
 
     def map(
         self,
@@ -106,7 +110,33 @@ class Caller:
         """Run a child per item, wait for all, and return their results in the items' order."""
         child, driver = self._child(task, "ctx.map()"), self._driver
         call = children.start_map(driver.check("ctx.map()"), key, child, items, concurrency)
-        return MapHandle(driver, call.address).results() if driver.perform(call) else []
+        handle = MapHandle(driver, call.address)
+        results: list[R] = driver.perform(call, lambda map_id: handle.results() if map_id else [])
+        return results
+
+    def _step(self, name: str, key: str, fn: object, args: Any, kwargs: Any) -> StepCall:
+        if self._detached:
+            raise InvalidValue(f"detached= is an option of children, not of {name}(). Remove it.")
+        replay = self._driver.check(f"{name}()")
+        if not callable(fn):
+            raise UsageError(
+                f"{name}({key!r}, ...) got {show(fn)}, not a function. "
+                f"Pass the function and its arguments apart: {name}(key, fn, arg)."
+            )
+        return StepCall(replay.next_address(key), self._policy, fn, args, kwargs)
+
+    def _start(
+        self,
+        name: str,
+        key: str,
+        task: object,
+        args: Any,
+        kwargs: Any,
+        then: Callable[[ChildHandle[Any]], Any],
+    ) -> Any:
+        child, driver = self._child(task, name), self._driver
+        call = children.start(driver.check(name), key, child, args, kwargs)
+        return driver.perform(call, lambda id_: then(ChildHandle(driver, call.address, id_)))
 
     def _child(self, task: object, call: str) -> Task[..., Any]:
         checked = children.check_task(task, call)

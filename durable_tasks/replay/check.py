@@ -32,6 +32,7 @@ from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.core.waits import WaitCall
 from durable_tasks.replay.driver import Driver
 from durable_tasks.replay.run import run
+from durable_tasks.replay.side.host import Host
 from durable_tasks.states import Cancellation
 from durable_tasks.storage.runs import histories, snapshots
 from durable_tasks.values.codec import decode_arguments, encode
@@ -188,6 +189,9 @@ class _CheckDriver(Driver):
 
     def execute(self, command: Command) -> Record | Reply:
         return command.record if isinstance(command, Save) else Reply.DONE
+
+    def make_host(self) -> Host:
+        raise NotImplementedError
 
     def end_run(self, end: EndRun) -> None:
         if isinstance(end, Finish | BackOff) and end.error:

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NoReturn, TypeVar, overload
+from functools import partial
+from typing import Any, NoReturn, TypeVar, cast, overload
 from uuid import UUID
 
-from durable_tasks.client import emitting
-from durable_tasks.client.step_info import encode_report, send_report
+from durable_tasks.client import emitting, scope
+from durable_tasks.client.step_info import encode_report
 from durable_tasks.client.task import Task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.exceptions import Cancelled
-from durable_tasks.protocol.commands import Continue, Emit, Reply, Save
+from durable_tasks.protocol.commands import Continue, Emit, Save
 from durable_tasks.protocol.outcomes import TimedOut, Winner
 from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.records import (
@@ -33,14 +34,15 @@ from durable_tasks.replay.caller import Caller
 from durable_tasks.replay.core.calls import SaveCall, SubscribeCall
 from durable_tasks.replay.core.steps import Policy
 from durable_tasks.replay.core.waits import WaitCall
-from durable_tasks.replay.driver import Driver
-from durable_tasks.replay.handles import Branch, Mailbox, Timer, WaitHandle, read_timeout
+from durable_tasks.replay.driver import Driver, Then
+from durable_tasks.replay.handles import Branch, Handle, Mailbox, Timer, WaitHandle, read_timeout
 from durable_tasks.replay.logger import ReplayLogger
 from durable_tasks.values.durations import Duration, to_moment
 from durable_tasks.values.raised import context_manager
 
 E = TypeVar("E")
 Ev = TypeVar("Ev", bound=Event)
+H = TypeVar("H", bound=Handle)
 
 When = Duration | datetime
 
@@ -82,27 +84,30 @@ class Context(Caller):
         """Suspend for a duration or until a time."""
         replay = self._driver.check("ctx.sleep()")
         moment = to_moment(until, "ctx.sleep()'s duration")
-        self._driver.perform(WaitCall(replay.next_address(key), SleepRecord, [], moment))
+        call = WaitCall(replay.next_address(key), SleepRecord, [], moment)
+        return cast(None, self._driver.perform(call))
 
     def timer(self, key: str, at: When) -> Timer:
         """A branch that fires after a duration from now, or at a time."""
         replay = self._driver.check("ctx.timer()")
         moment = to_moment(at, "ctx.timer()'s duration")
         save = Save(replay.claim, replay.next_address(key), TimerRecord.new(), due=moment)
-        return Timer(self._driver, save.address, self._save(save))
+        timer: Timer = self._save(save, partial(Timer, self._driver, save.address))
+        return timer
 
     def emit(self, key: str, event: Event) -> None:
         """Emit an event, exactly once."""
         replay, new = self._driver.check("ctx.emit()"), emitting.prepare(event)
-        self._save(Emit(replay.claim, replay.next_address(key), EmitRecord.of(new.name), new))
+        save = Emit(replay.claim, replay.next_address(key), EmitRecord.of(new.name), new)
+        return cast(None, self._save(save))
 
     def subscribe(self, key: str, filter: EventFilter[Ev] | type[Ev]) -> WaitHandle[Ev]:
         """Start listening now, without suspending, and keep the first match."""
-        return WaitHandle(self._driver, *self._subscribe(key, SubscribeRecord, filter))
+        return self._subscribe(key, SubscribeRecord, filter, WaitHandle)
 
     def listen(self, key: str, filter: EventFilter[Ev] | type[Ev]) -> Mailbox[Ev]:
         """Start listening now, without suspending, and keep every match in order."""
-        return Mailbox(self._driver, *self._subscribe(key, ListenRecord, filter))
+        return self._subscribe(key, ListenRecord, filter, Mailbox)
 
     def wait_for_event(
         self, key: str, filter: EventFilter[Ev] | type[Ev], timeout: When | None = None
@@ -136,58 +141,76 @@ class Context(Caller):
     ) -> dict[str, E]:
         """What each branch brings, in the order of arrival. Raises `WaitTimeout`."""
         call = races.race(self._driver, AllRecord, key, len(branches), timeout, branches)
-        return dict(self._driver.perform(call))
+        received: dict[str, E] = self._driver.perform(call)
+        return received
 
     def wait_for_some(
         self, key: str, n: int, /, *, timeout: When | None = None, **branches: Branch[E] | type[E]
     ) -> dict[str, E]:
         """The first `n` to arrive. The others lose as in a race. Raises `WaitTimeout`."""
         call = races.race(self._driver, SomeRecord, key, n, timeout, branches)
-        return dict(self._driver.perform(call))
+        received: dict[str, E] = self._driver.perform(call)
+        return received
 
     def patched(self, key: str) -> bool:
         """False for an execution that passed this point under older code, else True."""
         replay = self._driver.check("ctx.patched()")
-        return bool(self._driver.perform(replay.patch(replay.next_address(key))))
+        applies: bool = self._driver.perform(replay.patch(replay.next_address(key)))
+        return applies
 
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the progress that `handle.progress()` returns."""
         replay = self._driver.check("ctx.report()")
-        report = replay.report(encode_report(fields))
-        if report and send_report(self._driver.execute, report) is Reply.FENCED:
-            replay.stop()
+        if report := replay.report(encode_report(fields)):
+            self._driver.report(report)
 
     @context_manager
     def shield(self) -> Iterator[None]:
         """Put off `Cancelled` until the first call after this block."""
-        replay = self._driver.check("ctx.shield()")
-        replay.shields += 1
+        self._driver.check("ctx.shield()")
+        was_shielded = scope.shielded.get()
+        scope.shielded.set(True)
         try:
             yield
         finally:
-            replay.shields -= 1
+            scope.shielded.set(was_shielded)
+            if self._driver.coroutines and not was_shielded:
+                self._driver.coroutines.left_shield()
 
     def continue_as_new(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         """Run the body again with these arguments and an empty history."""
-        replay = self._driver.check("ctx.continue_as_new()")
-        claim, arguments = replay.claim, self._task._encode(args, kwargs)
+        driver = self._driver
+        driver.check("ctx.continue_as_new()")
+        go_on = partial(self._continue, self._task._encode(args, kwargs))
+        # In an async body this returns a coroutine, which never does.
+        return driver.perform(driver.side.spawned.join(), go_on) if driver.side else go_on(None)  # type: ignore[misc]
+
+    def _continue(self, arguments: str, _: None) -> Any:
+        driver, replay, claim = self._driver, self._driver.replay, self._driver.claim
+
+        def end(_: None) -> NoReturn:
+            if replay.cancelled:
+                # An empty history would forget that it was cancelled.
+                raise Cancelled(claim.cancel_reason)
+            driver.suspend(Continue(claim, arguments))
+
+        if driver.side:
+            driver.side.spawned.raise_unread()
         # No key of the user's is empty.
         address = Address("", 1)
-        if address in claim.history or not replay.cancelled:
-            self._save(Save(claim, address, ContinueRecord.new()))
-        if replay.cancelled:
-            # An empty history would forget that it was cancelled.
-            raise Cancelled(claim.cancel_reason)
-        self._driver.suspend(Continue(claim, arguments))
+        if replay.cancelled and address not in claim.history:
+            end(None)
+        return self._save(Save(claim, address, ContinueRecord.new()), end)
 
-    def _save(self, save: Save) -> Any:
-        return self._driver.perform(SaveCall(save))
+    def _save(self, save: Save, then: Then = None) -> Any:
+        return self._driver.perform(SaveCall(save), then)
 
     def _subscribe(
-        self, key: str, kind: type[SubscribeRecord], filter_: object
-    ) -> tuple[Address, EventFilter[Any]]:
+        self, key: str, kind: type[SubscribeRecord], filter_: object, make: type[H]
+    ) -> H:
         name = f"ctx.{kind.KIND}()"
         replay, checked = self._driver.check(name), races.read_filter(filter_, name)
         address, interest = replay.next_address(key), Interest.in_events(checked)
-        self._driver.perform(SubscribeCall(replay.claim, address, kind, interest))
-        return address, checked
+        call = SubscribeCall(replay.claim, address, kind, interest)
+        handle: H = self._driver.perform(call, lambda _: make(self._driver, address, checked))
+        return handle

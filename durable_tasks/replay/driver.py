@@ -1,5 +1,6 @@
-"""Drives the core for a plain body, which blocks in each call until that is done.
+"""Drives the core: it carries out the commands of a body's calls, one call after another.
 
+From the first spawn on, and for all of an async body, it leaves that to a `Scheduler`.
 The worker, the test kit and `check-replay` each subclass it, to say where commands go.
 """
 
@@ -7,10 +8,11 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Protocol, cast
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -27,6 +29,7 @@ from durable_tasks.protocol.commands import (
     Load,
     Register,
     Reply,
+    Report,
     Save,
 )
 from durable_tasks.protocol.records import Record, WaitRecord
@@ -34,14 +37,21 @@ from durable_tasks.replay import announcements, attempts
 from durable_tasks.replay.core.calls import Call, PatchCall, SaveWith
 from durable_tasks.replay.core.replay import Replay
 from durable_tasks.replay.core.steps import Attempt, StepCall
+from durable_tasks.replay.side.host import Host
+from durable_tasks.replay.side.scheduler import Scheduler
 from durable_tasks.storage.runs import commit
 
 logger = logging.getLogger("durable_tasks")
 
-T = TypeVar("T")
+Then = Callable[[Any], Any] | None
 
-# A step starts only on a claim that the database vouched for this recently, in seconds.
-_FRESH = 0.025
+
+class Coroutines(Protocol):
+    """An async body."""
+
+    def perform(self, call: Call, then: Then) -> Coroutine[Any, Any, Any]: ...
+    def outside(self) -> AbstractContextManager[None]: ...
+    def left_shield(self) -> None: ...
 
 
 class Driver(ABC):
@@ -52,8 +62,11 @@ class Driver(ABC):
         self.replay = Replay(claim)
         # Those that the body and its steps would use.
         self.connections = connections
-        self._running_step: str | None = None
-        self._body_thread = threading.get_ident()
+        self.side: Scheduler | None = None
+        self.coroutines: Coroutines | None = None
+        # The thread that has the body. An async one has none while it waits.
+        self.body_thread: int | None = threading.get_ident()
+        self._claimed_at = claim.confirmed_at
         self._depth = 0
 
     # What a subclass decides.
@@ -66,6 +79,10 @@ class Driver(ABC):
     def end_run(self, end: EndRun) -> None:
         """Commit it, now or soon."""
 
+    @abstractmethod
+    def make_host(self) -> Host:
+        """Called once, if the run's calls come to overlap."""
+
     def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
         """Commit what `work` writes and the command that it returns, on this thread."""
         return commit.commit_with(work)
@@ -74,17 +91,25 @@ class Driver(ABC):
         return fn(*args, **kwargs)
 
     def time_limit(
-        self, limit: timedelta, overdue: Callable[[], EndRun]
+        self, limit: timedelta, overdue: Callable[[], None]
     ) -> AbstractContextManager[None]:
         """Bound an attempt. A late block raises `StepTimeout` when it is left.
 
-        A driver that has meanwhile ended the run with `overdue()` raises `Suspended` instead.
+        A driver that has meanwhile called `overdue()` from outside raises `Suspended` instead.
         """
         raise NotImplementedError
 
+    def is_stopping(self) -> bool:
+        """Whether no attempt should begin, or go on past a checkpoint."""
+        return False
+
     def wants_back(self) -> bool:
         """Whether the run should stop before its next unrecorded call."""
-        return False
+        return self.is_stopping()
+
+    def catch_up(self) -> None:
+        """A step asks whether it is cancelled, and no other thread may be keeping track."""
+        return
 
     def owns(self, error: BaseException) -> bool:
         """Whether this exception is the driver's own business rather than a failed attempt."""
@@ -117,30 +142,40 @@ class Driver(ABC):
 
     def check(self, call: str) -> Replay:
         """Begin each `ctx` call with this, which refuses one that could not be replayed."""
-        if self._running_step is not None:
+        if (step := step_info.current.get()) and step._claim is self.claim:
             raise UsageError(
-                f"{call} was called inside the step {self._running_step!r}. A step is skipped on "
+                f"{call} was called inside the step {step.key!r}. A step is skipped on "
                 "replay, so make ctx calls in the body, between steps."
             )
-        if threading.get_ident() != self._body_thread:
+        if threading.get_ident() != self.body_thread:
             raise UsageError(
                 f"{call} was called from another thread. Calls are replayed in order, so make "
-                "them in the body's own thread, and use child tasks to work in parallel."
+                "them in the body's own thread, and use ctx.spawn() to work in parallel."
             )
         if self.replay.stopped:
             raise Suspended
-        if self._atomic_depth() > self._depth:
+        if not self.coroutines and self._atomic_depth() > self._depth:
             raise UsageError(
                 f"{call} was called inside transaction.atomic(), which cannot outlive a "
                 "suspension. Open the transaction in a step, or use ctx.using(atomic=True)."
             )
         return self.replay
 
-    def perform(self, call: Call) -> Any:
+    def scheduler(self) -> Scheduler:
+        if self.side is None:
+            self.side = Scheduler(self, self.replay, self.make_host(), self._claimed_at)
+        return self.side
+
+    def perform(self, call: Call, then: Then = None) -> Any:
+        """The call's result, passed through `then`. For an async body, a coroutine of that."""
+        if self.coroutines:
+            return self.coroutines.perform(call, then)
         self.start(call)
-        return self.wait(call)
+        value = self.wait(call)
+        return then(value) if then else value
 
     def start(self, call: Call) -> None:
+        call.is_shielded |= scope.shielded.get()
         self.replay.start(call)
         if call.record and call.has_other_arguments:
             self.arguments_changed(call, call.record)
@@ -148,19 +183,42 @@ class Driver(ABC):
     def wait(self, call: Call) -> Any:
         """Return the call's result, or end the run where that cannot be had now."""
         try:
-            if not call.is_done:
+            if call.is_spawned:
+                return self.scheduler().spawn(cast(StepCall, call))
+            if self.side and type(call) is not PatchCall:
+                self.side.wait(call)
+            elif not call.is_done:
                 self._get_outcome(call)
         finally:
             # It refers back to the call, and would keep the history in memory until a collection.
             call.command = None
+        return self.result(call)
+
+    def result(self, call: Call) -> Any:
         if call.is_fresh and isinstance(call.record, WaitRecord):
             announcements.wait_ended(self.claim, call.address.key, call.record)
         return self.replay.result(call)
 
     def suspend(self, end: EndRun) -> NoReturn:
         self.replay.stopped = True
-        self.end_run(end)
+        if self.side:
+            self.side.end = end
+        else:
+            self.end_run(end)
         raise Suspended
+
+    def report(self, report: Report) -> None:
+        with self.coroutines.outside() if self.coroutines else nullcontext():
+            if step_info.send_report(self.execute, report) is Reply.FENCED:
+                self.replay.stop()
+
+    def save_with(self, command: SaveWith, turn: int | None = None) -> Record | Reply:
+        try:
+            return self.execute_with(lambda: replace(command.work(), turn=turn))
+        except Exception as error:
+            if self.lost_database(error):
+                self.suspend(HandBack(self.claim))
+            raise
 
     def confirm(self, within: float) -> None:
         """Look for a cancel or a takeover, unless a commit has done so this recently."""
@@ -170,7 +228,7 @@ class Driver(ABC):
 
     def _get_outcome(self, call: Call) -> None:
         if type(call) is StepCall:
-            self.confirm(_FRESH)
+            self.confirm(attempts.FRESH)
         if type(call) is not PatchCall and self.wants_back():
             self.suspend(HandBack(self.claim))
         while not call.is_done:
@@ -182,11 +240,7 @@ class Driver(ABC):
         if isinstance(command, EndRun):
             self.suspend(command)
         if isinstance(command, SaveWith):
-            try:
-                return self.execute_with(command.work)
-            except Exception as error:
-                self._hand_back_after_outage(error)
-                raise
+            return self.save_with(command)
         if isinstance(command, Register):
             # A plain body has nothing else to do while it waits.
             command.suspends = True
@@ -195,41 +249,21 @@ class Driver(ABC):
         return reply
 
     def _attempt(self, attempt: Attempt) -> Record | Reply:
-        running = attempts.Running(attempt, self.execute, self.call_step, self.time_limit)
+        running = attempts.Running(attempt, self)
         try:
-            if attempt.step.policy.atomic:
-                # Around the commit too, since that runs the step's on_commit callbacks.
-                reply = self._in_step(running, lambda: self.execute_with(running.call))
-            else:
-                reply = self.execute(self._in_step(running, running.call))
+            running.run(lambda failure: self.end_run(attempt.back_off(failure)))
         except Suspended:
             self.replay.stop()
-        except BaseException as error:
-            if self.owns(error):
-                raise
-            self._hand_back_after_outage(error)
-            if isinstance(error, TypeError):
-                attempt.step.check_arguments()
-            failure = running.failed(error)
-            if failure.record.is_open:
-                self.suspend(attempt.back_off(failure))
-            reply = self.execute(failure)
-        announcements.committed(running.outcome, reply)
-        return reply
-
-    def _in_step(self, running: attempts.Running, work: Callable[[], T]) -> T:
-        self._running_step = running.info.key
-        tokens = step_info.current.set(running.info), scope.in_body.set(False)
-        try:
-            return work()
-        finally:
-            self._running_step = None
-            step_info.current.reset(tokens[0])
-            scope.in_body.reset(tokens[1])
-
-    def _hand_back_after_outage(self, error: BaseException) -> None:
-        if self.lost_database(error):
+        outcome = running.outcome
+        if outcome is None:
+            if running.watch.saw_cancel:
+                return Reply.CANCEL
             self.suspend(HandBack(self.claim))
+        if outcome.record.is_open:
+            self.suspend(attempt.back_off(outcome))
+        reply = self.execute(outcome) if running.reply is None else running.reply
+        announcements.committed(outcome, reply)
+        return reply
 
     def _atomic_depth(self) -> int:
         depth = 0

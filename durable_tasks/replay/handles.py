@@ -1,24 +1,30 @@
 """What `ctx` calls return to be waited for later, alone or as branches of a race."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, cast
 from uuid import UUID
 
 from durable_tasks.client.handle import check_reason
 from durable_tasks.events.filters import EventFilter
 from durable_tasks.parsing import check_flag
 from durable_tasks.protocol import branches
-from durable_tasks.protocol.commands import CancelChild, CloseMailbox
-from durable_tasks.protocol.outcomes import Finished
+from durable_tasks.protocol.commands import CancelChild, CloseMailbox, Save
+from durable_tasks.protocol.outcomes import Finished, StepFinished
 from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import CancelRecord, CloseRecord, WaitRecord
 from durable_tasks.replay.core.calls import SaveCall
+from durable_tasks.replay.core.spawned import CancelStep
+from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.core.waits import ResultCall, WaitCall
-from durable_tasks.replay.driver import Driver
+from durable_tasks.replay.driver import Driver, Then
 from durable_tasks.values.durations import Duration, Moment, to_moment
 
 E_co = TypeVar("E_co", covariant=True)
 R_co = TypeVar("R_co", covariant=True)
+
+
+Timeout = Duration | datetime | None
 
 
 class Branch(Protocol[E_co]):
@@ -53,10 +59,14 @@ class Handle:
         self._calls += 1
         return self._address._replace(ordinal=-self._calls)
 
-    def _wait(self, name: str, kind: type[WaitCall], timeout: Duration | datetime | None) -> Any:
+    def _save(self, save: Save) -> None:
+        # In an async body this is a coroutine, like all that `perform` returns.
+        return cast(None, self._driver.perform(SaveCall(save)))
+
+    def _wait(self, name: str, kind: type[WaitCall], timeout: Timeout, then: Then = None) -> Any:
         self._driver.check(name)
         moment, branch = read_timeout(timeout), self._as_branch(self._address.key)
-        return self._driver.perform(kind(self._next_address(), WaitRecord, [branch], moment))
+        return self._driver.perform(kind(self._next_address(), WaitRecord, [branch], moment), then)
 
 
 class _EventHandle(Handle, Generic[E_co]):
@@ -84,7 +94,7 @@ class Mailbox(_EventHandle[E_co]):
     def close(self) -> None:
         """Stop listening."""
         claim = self._driver.check("close()").claim
-        self._driver.perform(SaveCall(CloseMailbox(claim, self._next_address(), CloseRecord.new())))
+        return self._save(CloseMailbox(claim, self._next_address(), CloseRecord.new()))
 
 
 class Timer(Handle):
@@ -117,19 +127,47 @@ class ChildHandle(Handle, Generic[R_co]):
 
     def result(self, timeout: Duration | datetime | None = None) -> R_co:
         """Wait for its result. Raises `ChildFailed` or `WaitTimeout`."""
-        result: R_co = self._wait("result()", ResultCall, timeout)[0]
+        result: R_co = self._wait("result()", ResultCall, timeout, itemgetter(0))
         return result
 
     def cancel(self, reason: str = "", force: bool = False) -> None:
         """Have it cancelled. This does not wait for its end."""
         claim = self._driver.check("cancel()").claim
         request = (self.id, check_reason(reason), check_flag(force, "force"))
-        command = CancelChild(claim, self._next_address(), CancelRecord.new(), *request)
-        self._driver.perform(SaveCall(command))
+        return self._save(CancelChild(claim, self._next_address(), CancelRecord.new(), *request))
+
+
+class StepHandle(Handle, Generic[R_co]):
+    """A step that runs beside the body."""
+
+    def __init__(self, driver: Driver, step: StepCall) -> None:
+        super().__init__(driver, step.address)
+        self._step = step
+
+    if TYPE_CHECKING:
+
+        def _arrives_as(self) -> StepFinished[R_co]: ...
+
+    def result(self, timeout: Duration | datetime | None = None) -> R_co:
+        """Wait for its result. Raises `StepFailed`, or `WaitTimeout` while it goes on."""
+        driver, step = self._driver, self._step
+        replay, moment = driver.check("result()"), read_timeout(timeout)
+        call = driver.scheduler().spawned.result_call(self._next_address(), step, moment)
+        result: R_co = driver.perform(call, lambda _: replay.result(step))
+        return result
+
+    def cancel(self) -> None:
+        """Unless it has ended, stop it. It then counts as failed, with `StepCancelled`."""
+        save = Save(self._driver.check("cancel()").claim, self._next_address(), CancelRecord.new())
+        return cast(None, self._driver.perform(CancelStep(save, self._step)))
+
+    def _as_branch(self, name: str) -> branches.Branch:
+        return self._driver.scheduler().spawned.branch(name, self._step)
 
 
 class MapHandle(Handle):
     _branch = branches.MapBranch
 
     def results(self) -> list[Any]:
-        return list(self._wait("ctx.map()", ResultCall, None))
+        results: list[Any] = self._wait("ctx.map()", ResultCall, None)
+        return results

@@ -13,7 +13,7 @@ from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.records import AllRecord, RaceRecord, SomeRecord, WaitRecord
 from durable_tasks.replay.core.waits import WaitCall
 from durable_tasks.replay.driver import Driver
-from durable_tasks.replay.handles import Handle, read_timeout
+from durable_tasks.replay.handles import Handle, StepHandle, read_timeout
 from durable_tasks.values.durations import Duration
 from durable_tasks.values.names import check_name
 
@@ -50,7 +50,8 @@ def race(
         )
     address = replay.next_address(key)
     entered = [_enter(address, name, value) for name, value in branches.items()]
-    return WaitCall(address, kind, entered, moment, needed)
+    steps = {name: each._step for name, each in branches.items() if isinstance(each, StepHandle)}
+    return WaitCall(address, kind, entered, moment, needed, steps)
 
 
 def event_branch(name: str, source: Address, filter_: EventFilter[Any]) -> Branch:
@@ -86,7 +87,8 @@ def _check_branches(driver: Driver, call: str, branches: Mapping[str, object]) -
         if not _is_branch(value):
             raise UsageError(
                 f"{call} got {name}={show(value)}, which is not a branch. Pass an event class, "
-                "a filter, a timer, or the handle of a subscription, a mailbox or an execution."
+                "a filter, a timer, or the handle of a step, a subscription, a mailbox or "
+                "an execution."
             )
         if isinstance(value, Handle) and value._driver is not driver:
             raise UsageError(

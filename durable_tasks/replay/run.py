@@ -1,6 +1,8 @@
 """One pass of a task's body, from its claim to the command that gives the claim up."""
 
 import logging
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
@@ -10,10 +12,11 @@ from durable_tasks.exceptions import Cancelled, Suspended
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import EndRun, HandBack
 from durable_tasks.replay import announcements
+from durable_tasks.replay.awaited import AsyncContext
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.core import endings
+from durable_tasks.replay.coroutines.body import AsyncBody
 from durable_tasks.replay.driver import Driver
-from durable_tasks.states import Cancellation
 from durable_tasks.values.codec import decode_arguments
 from durable_tasks.values.raised import leaves
 
@@ -23,30 +26,49 @@ logger = logging.getLogger("durable_tasks")
 _FRESH_ENOUGH_TO_START = 0.5
 
 
+class Run:
+    """What its body sets in context variables ends with it."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._context = copy_context()
+        self._turns = _run(driver)
+
+    def take_turn(self) -> bool:
+        """Go on until it is over, or has to wait for its host's `wake`. True if it is over."""
+        return self._context.run(next, self._turns, True) is True
+
+
 def run(driver: Driver) -> None:
-    """Run the body until it ends or suspends. What it sets in context variables ends with it."""
-    if driver.begin():
-        copy_context().run(_run, driver)
+    """All of it, on this thread."""
+    whole = Run(driver)
+    while not whole.take_turn():
+        driver.scheduler().host.idle()
 
 
-def _run(driver: Driver) -> None:
+def _run(driver: Driver) -> Iterator[None]:
+    if not driver.begin():
+        return
     claim, replay = driver.claim, driver.replay
     task = registry.get(claim.task_name)
     end: EndRun | None = None
+    failure: BaseException | None = None
     try:
         driver.confirm(_FRESH_ENOUGH_TO_START)
-        if claim.is_first and claim.cancellation == Cancellation.REQUESTED:
+        if claim.is_first and replay.owes_cancel:
             # Cancelled while it waited for a thread, so it never ran.
             raise Cancelled
-        with middleware.around_run(claim):
-            announcements.started(claim)
-            value = _call_body(driver, task)
+        with middleware.around_run(claim, changes_threads=task._is_async):
+            value = (
+                (yield from _await_body(driver, task))
+                if task._is_async
+                else _call_body(driver, task)
+            )
         if replay.stopped:
             _warn_of_ignored(claim, "returned")
         else:
             end = endings.after_return(replay, value)
     except BaseException as error:
-        if driver.owns(error):
+        if driver.owns(error) or (isinstance(error, GeneratorExit) and not driver.body_thread):
             raise
         if replay.stopped:
             if not all(isinstance(each, Suspended) for each in leaves(error)):
@@ -54,20 +76,57 @@ def _run(driver: Driver) -> None:
         elif driver.lost_database(error):
             end = HandBack(claim)
         else:
-            end = endings.after_error(replay, task.retry, error)
+            failure = error
     finally:
         replay.stopped = True
-    if end:
+    side = driver.side
+    if side:
+        yield from side.wind_up()
+        end = end or side.end
+    if failure is not None:
+        end = endings.after_error(replay, task.retry, failure, side.left_unread() if side else None)
+        # Its traceback refers to this frame.
+        failure = None
+    if end and (not side or side.has_claim):
         driver.end_run(end)
 
 
 def _call_body(driver: Driver, task: Task[..., Any]) -> Any:
+    announcements.started(driver.claim)
     args, kwargs = decode_arguments(driver.claim.arguments)
     token = scope.in_body.set(True)
     try:
-        return task.func(Context(driver, task), *args, **kwargs)
+        value = task.func(Context(driver, task), *args, **kwargs)
+    except BaseException as error:
+        if all(isinstance(each, Cancelled) for each in leaves(error)):
+            _wait_for_spawned(driver)
+        raise
+    else:
+        _wait_for_spawned(driver)
+        return value
     finally:
         scope.in_body.reset(token)
+
+
+def _wait_for_spawned(driver: Driver) -> None:
+    if driver.replay.stopped or not (driver.side or driver.replay.was_cut_short):
+        return
+    spawned = driver.scheduler().spawned
+    for call in spawned.last_calls():
+        with suppress(Cancelled):
+            driver.perform(call)
+    spawned.raise_unread()
+
+
+def _await_body(driver: Driver, task: Task[..., Any]) -> Generator[None, None, Any]:
+    args, kwargs = decode_arguments(driver.claim.arguments)
+
+    async def body() -> Any:
+        scope.in_body.set(True)
+        return await task.func(AsyncContext(driver, task), *args, **kwargs)
+
+    driver.coroutines = coroutines = AsyncBody(driver)
+    return coroutines.turns(body)
 
 
 def _warn_of_ignored(claim: Claim, what: str) -> None:

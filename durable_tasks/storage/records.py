@@ -17,26 +17,39 @@ def columns(detail: str = "step.detail") -> str:
 
 _COLUMNS = f"""
 {ADDRESS_COLUMNS}, kind text, status text, result text, error text, detail text, attempts int,
-fingerprint text, micros bigint, {clock.MOMENT_COLUMNS}
+fingerprint text, turn int, micros bigint, {clock.MOMENT_COLUMNS}
 """
 
-_UPSERT = f"""
+_INSERT = f"""
 INSERT INTO durable_tasks_step AS step (
     {ADDRESS}, ordinal, kind, status, result, error, detail, attempts, fingerprint, created_at,
-    deadline, finished_at
+    deadline, finished_at, turn
 )
 SELECT {ADDRESS}, ordinal, kind, status, result, error, detail, attempts,
     fingerprint, {NOW} - micros * interval '1 microsecond', {MOMENT},
-    CASE WHEN status <> 'open' THEN {NOW} END
+    CASE WHEN status <> 'open' THEN {NOW} END, CASE WHEN status <> 'open' THEN turn END
 FROM {db.given(_COLUMNS)}
-ON CONFLICT ({ADDRESS}, ordinal) DO UPDATE
+ON CONFLICT ({ADDRESS}, ordinal)
+"""
+
+_UPSERT = f"""
+{_INSERT} DO UPDATE
 SET status = excluded.status, result = excluded.result, error = excluded.error,
-    detail = coalesce(excluded.detail, step.detail),
+    detail = CASE WHEN step.kind <> 'step' OR excluded.result IS NULL
+        THEN coalesce(excluded.detail, step.detail) END,
     deadline = CASE excluded.status WHEN 'cancelled' THEN step.deadline ELSE excluded.deadline END,
     attempts = greatest(excluded.attempts, step.attempts), fingerprint = excluded.fingerprint,
-    finished_at = excluded.finished_at
+    finished_at = excluded.finished_at, turn = excluded.turn
 WHERE step.status = 'open'
-RETURNING execution_id, key, occurrence, branch, ordinal, id, created_at, deadline
+    AND (step.kind <> 'step' OR excluded.status <> 'open' OR excluded.attempts > step.attempts)
+RETURNING execution_id, key, occurrence, branch, ordinal, id, created_at, deadline, turn
+"""
+
+# `attempts` counts those that have ended, so an attempt that has timed out is refused.
+_CHECKPOINT = f"""
+{_INSERT} DO UPDATE SET detail = excluded.detail
+WHERE step.status = 'open' AND step.attempts <= excluded.attempts
+RETURNING execution_id, key, occurrence, branch, ordinal
 """
 
 _READ = f"""
@@ -73,6 +86,18 @@ def upsert(saves: Sequence[Save]) -> list[Stored]:
     return stored
 
 
+def keep_checkpoints(saves: Sequence[Save]) -> list[bool]:
+    """Whether each was stored. Of several for one step, the last attempt's last one stands."""
+    in_order = sorted(saves, key=lambda save: save.record.attempts)
+    last = {(save.claim.execution_id, *save.address): save for save in in_order}
+    kept = set(db.apply(_CHECKPOINT, [_row(save) for save in last.values()]))
+    places = [(save.claim.execution_id, *save.address) for save in saves]
+    return [
+        place in kept and last[place].record.attempts == save.record.attempts
+        for place, save in zip(places, saves, strict=True)
+    ]
+
+
 def _row(save: Save) -> dict[str, Any]:
     row, record = save.claim.locate(save.address), save.record
     row["kind"], row["status"], row["fingerprint"] = record.kind, record.status, record.fingerprint
@@ -84,6 +109,8 @@ def _row(save: Save) -> dict[str, Any]:
     # What is left out is null, and costs neither side anything.
     if record.error or record.detail or save.due is not None:
         row.update(clock.moment_columns(save.due), error=record.error, detail=record.detail)
+    if save.turn:
+        row["turn"] = save.turn
     return row
 
 

@@ -15,11 +15,12 @@ from django.db import connections
 
 from durable_tasks.client import scope
 from durable_tasks.client.step_info import StepInfo
-from durable_tasks.exceptions import Cancelled, Suspended
+from durable_tasks.exceptions import AttemptEnded, Cancelled, Suspended
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import (
     BackOff,
     Command,
+    Confirm,
     EndRun,
     Finish,
     HandBack,
@@ -30,22 +31,24 @@ from durable_tasks.protocol.commands import (
     SaveStep,
 )
 from durable_tasks.protocol.records import Record
-from durable_tasks.replay import announcements
+from durable_tasks.replay import announcements, step_loop
 from durable_tasks.replay.core import steps
 from durable_tasks.replay.core.calls import Call
 from durable_tasks.replay.driver import Driver
 from durable_tasks.replay.run import run
+from durable_tasks.replay.side.host import Host
 from durable_tasks.states import Status
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import commit
 from durable_tasks.testing import clocks
 from durable_tasks.testing.alarm import Alarm, Interrupted
 from durable_tasks.testing.autocommit import Autocommit
+from durable_tasks.testing.host import KitHost
 from durable_tasks.testing.leftovers import Leftovers
 from durable_tasks.testing.limits import Limits, Tally
 from durable_tasks.testing.script import Script
 from durable_tasks.values.errors import ErrorInfo
-from durable_tasks.values.raised import context_manager, leaves, wait_for
+from durable_tasks.values.raised import context_manager, leaves
 
 _WRITES = re.compile(
     r"\s*(WITH\b.*\b)?(INSERT\s+INTO|UPDATE\s+\S+\s+SET|DELETE\s+FROM|MERGE\s+INTO|TRUNCATE)\b",
@@ -59,7 +62,13 @@ class _Violation(BaseException):
 
 class KitDriver(Driver):
     def __init__(
-        self, script: Script, claim: Claim, *, strict: bool, tally: Tally | None = None
+        self,
+        script: Script,
+        claim: Claim,
+        *,
+        strict: bool,
+        tally: Tally | None = None,
+        dispatch: Callable[[], object] = lambda: None,
     ) -> None:
         super().__init__(claim, [connections[alias] for alias in connections])
         self._imitations = [Autocommit(c) for c in self.connections if c.in_atomic_block]
@@ -73,6 +82,8 @@ class KitDriver(Driver):
         self._held_reports: list[Report] = []
         self._watching = True
         self._committing = False
+        self._dispatch = dispatch
+        self._thread = threading.get_ident()
 
     def run(self) -> None:
         __tracebackhide__ = True
@@ -106,6 +117,17 @@ class KitDriver(Driver):
             self._send_held_reports()
             return self._counted(commit.commit([command])[0])
 
+    def make_host(self) -> Host:
+        return KitHost(self)
+
+    def catch_up(self) -> None:
+        if self._can_commit():
+            with self._as_engine():
+                has_news = self._dispatch()
+            self.execute(Confirm(self.claim))
+            if self.side and (has_news or self.replay.owes_cancel or self.claim.is_lost):
+                self.side.hear_news()
+
     def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
         # A dedupe key's start is the engine's own write, though it is made from the body.
         with self._unwatched():
@@ -138,7 +160,7 @@ class KitDriver(Driver):
                 f"a replay did not repeat the {kind} {key!r}. Keys, and "
                 "the way through the body, must depend only on arguments and recorded results."
             )
-        self._restarted = self._strict and self._recorded
+        self._restarted |= self._strict and self._recorded
         return self._restarted
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -149,14 +171,26 @@ class KitDriver(Driver):
             fn = partial(_call_stub, script.stubs[step.key])
         with self._ending_its_transactions(step):
             value = fn(*args, **kwargs)
-        if step.key in script.crashes:
-            script.crashes.remove(step.key)
-            self._restarted = True
-            raise Suspended
+        self._crash_if_asked(step)
         return value
 
+    def takes_the_loop(self, step: StepInfo) -> bool:
+        return step.key not in self._script.stubs
+
+    async def await_step(self, step: StepInfo, awaitable: Awaitable[Any]) -> Any:
+        self._script.ran.add(step.key)
+        value = await awaitable
+        self._crash_if_asked(step)
+        return value
+
+    def _crash_if_asked(self, step: StepInfo) -> None:
+        if step.key in self._script.crashes:
+            self._script.crashes.remove(step.key)
+            self._restarted = True
+            raise Suspended
+
     @context_manager
-    def time_limit(self, limit: timedelta, overdue: Callable[[], EndRun]) -> Iterator[None]:
+    def time_limit(self, limit: timedelta, overdue: Callable[[], None]) -> Iterator[None]:
         alarm = Alarm(limit.total_seconds(), self._in_own_statement)
         try:
             with alarm.set():
@@ -172,7 +206,9 @@ class KitDriver(Driver):
     def owns(self, error: BaseException) -> bool:
         # What is left is the test runner's: an interrupt, pytest.fail() and the like.
         engine_s = Exception | SystemExit | Suspended | Cancelled | GeneratorExit
-        return not all(isinstance(each, engine_s | CancelledError) for each in leaves(error))
+        return not all(
+            isinstance(each, engine_s | CancelledError | AttemptEnded) for each in leaves(error)
+        )
 
     def arguments_changed(self, call: Call, record: Record) -> None:
         self._fail(
@@ -182,7 +218,7 @@ class KitDriver(Driver):
 
     def _can_commit(self) -> bool:
         """Not from an async step's thread, nor in a transaction that may yet roll back."""
-        if threading.get_ident() != self._body_thread:
+        if threading.get_ident() != self._thread:
             return False
         return not db.in_transaction() and not any(i.in_transaction for i in self._imitations)
 
@@ -195,7 +231,7 @@ class KitDriver(Driver):
             commit.commit(reports)
 
     def _counted(self, reply: Record | Reply) -> Record | Reply:
-        if isinstance(reply, Record):
+        if isinstance(reply, Record) and not reply.is_open:
             self._recorded = True
             if complaint := self._tally.call(self.claim):
                 self._fail(complaint)
@@ -261,4 +297,4 @@ class KitDriver(Driver):
 
 def _call_stub(stub: Mock, /, *args: Any, **kwargs: Any) -> Any:
     value = stub(*args, **kwargs)
-    return wait_for(value) if isinstance(value, Awaitable) else value
+    return step_loop.wait_for(value) if isinstance(value, Awaitable) else value

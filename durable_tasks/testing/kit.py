@@ -68,7 +68,13 @@ class Durable:
                 if not found.taken and not busy:
                     return
                 for claim in found.claims:
-                    KitDriver(self._script, claim, strict=replay_each_step, tally=tally).run()
+                    KitDriver(
+                        self._script,
+                        claim,
+                        strict=replay_each_step,
+                        tally=tally,
+                        dispatch=lambda: _dispatch(served),
+                    ).run()
         finally:
             if not autocommit.is_aborted(db.connection()):
                 workers.deregister(worker_id)

@@ -45,13 +45,14 @@ class ErrorInfo:
             lineage=tuple(dict.fromkeys(paths)),
         )
 
-    def dumps(self) -> str:
+    def dumps(self, **more: object) -> str:
         return json.dumps(
             {
                 "type": clean_text(self.type),
                 "message": clean_text(self.message),
                 "traceback": clean_text(self.traceback),
                 "lineage": [clean_text(path) for path in self.lineage],
+                **more,
             },
             ensure_ascii=False,
             separators=(",", ":"),

@@ -1,14 +1,12 @@
 """Passing an exception on as it is, whatever its class does, and seeing into groups of them."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from functools import wraps
 from itertools import pairwise
 from traceback import walk_tb
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar
-
-from asgiref.sync import async_to_sync
+from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -88,20 +86,3 @@ def context_manager(generator: Callable[P, Iterator[T]]) -> Callable[P, _FromGen
         return _FromGenerator(lambda: make(*args, **kwargs))
 
     return manager
-
-
-def wait_for(awaitable: Awaitable[T]) -> T:
-    """Await it from plain code. Through asgiref, so that its ORM calls come back to this thread."""
-
-    # The exception travels as a value, since a `Future` takes a falsy one for none at all.
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            return await awaitable, None
-        except BaseException as error:
-            return None, error
-
-    value: T
-    value, error = async_to_sync(outcome)()
-    if error is not None:
-        raise error
-    return value

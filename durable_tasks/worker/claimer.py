@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from durable_tasks import conf
+from durable_tasks.client import registry
 from durable_tasks.storage.executions import limits
 from durable_tasks.storage.runs import claims, grouping
 from durable_tasks.storage.upkeep import timers, workers
@@ -31,7 +32,9 @@ class Claimer(Service):
         if on_nothing_left:
             self._poll = min(self._poll, _BURST_POLL)
         # Set while there is probably work and only room is lacking.
-        self._wants_room = False
+        self._wants_room = self._wants_async_room = False
+        plain = [name for name in scope.task_names if not registry.get(name)._is_async]
+        self._plain_scope = scope._replace(task_names=plain)
         self._next_audit = time.monotonic() + self._lease
         self._silence = SilenceWatch(presence)
         self._next_sweep = 0.0
@@ -57,11 +60,17 @@ class Claimer(Service):
         limit = 0 if pool.holds_suspect or (emptying and not pool.idle) else pool.room()
         if not limit:
             return min(self._poll, STALE_AFTER / 2)
-        self._wants_room = False
+        self._wants_room = self._wants_async_room = False
 
         if not emptying and self._claim_past_large_tasks(limit):
             return 0
-        found = claims.claim(self.presence.id, self._scope, limit, suspect=emptying)
+        scope = self._scope
+        if self._plain_scope != scope and not emptying:
+            if room := pool.room_for_async:
+                limit = min(limit, room)
+            else:
+                scope, self._wants_async_room = self._plain_scope, True
+        found = claims.claim(self.presence.id, scope, limit, suspect=emptying)
         self._may_pass = True
         pool.submit(found.claims)
         if found.taken == limit:
@@ -88,7 +97,8 @@ class Claimer(Service):
         if not (large := self._pool.writer.tasks_with_large_values()):
             return False
         self._may_pass = False
-        others = [name for name in self._scope.task_names if name not in large]
+        served = self._scope if self._pool.room_for_async else self._plain_scope
+        others = [name for name in served.task_names if name not in large]
         found = claims.claim(self.presence.id, self._scope._replace(task_names=others), limit)
         self._pool.submit(found.claims)
         # Reading past a long backlog takes time, and must not take over this thread.
@@ -96,7 +106,8 @@ class Claimer(Service):
         return True
 
     def _on_room(self) -> None:
-        if self._wants_room and self._pool.room():
+        wants_room = self._wants_room or (self._wants_async_room and self._pool.room_for_async)
+        if wants_room and self._pool.room():
             self.poke()
 
     def _work_left(self) -> bool:

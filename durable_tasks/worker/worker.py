@@ -11,6 +11,7 @@ from uuid import UUID
 
 from durable_tasks import conf
 from durable_tasks.client import registry
+from durable_tasks.replay import step_loop
 from durable_tasks.storage.postgres import db, notify, schema
 from durable_tasks.storage.postgres.notify import Topic
 from durable_tasks.storage.upkeep import workers
@@ -23,6 +24,7 @@ from durable_tasks.worker.listener import Listener
 from durable_tasks.worker.pruner import Pruner
 from durable_tasks.worker.runs.pool import Pool
 from durable_tasks.worker.service import Presence, Service
+from durable_tasks.worker.watcher import Watcher
 
 logger = logging.getLogger("durable_tasks")
 
@@ -33,6 +35,8 @@ _WATCH_INTERVAL = 0.25
 _LAST_WORDS_TIMEOUT = 3.0
 # A reconnection that is over within this many seconds is not ill health.
 _HICCUP = 1.0
+# A step that keeps the event loop to itself for this many seconds is named in a warning.
+_BLOCKS_AFTER = 1.0
 
 
 class Worker:
@@ -62,6 +66,8 @@ class Worker:
         self._follow_up = FollowUp(presence, self._scope.limits)
         self._dispatcher = Dispatcher(presence, self._scope.limits, self._follow_up.deliver)
         self._heartbeat = Heartbeat(presence, self._scope, concurrency, self._pool, announce)
+        self._watcher = Watcher(presence, self._pool.under_way)
+        self._blocks = step_loop.BlockWatch(_BLOCKS_AFTER)
         self._services: list[Service] = [
             self._heartbeat,
             self._pool.writer,
@@ -69,6 +75,7 @@ class Worker:
             self._dispatcher,
             self._claimer,
             self._follow_up,
+            self._watcher,
         ]
         if not burst:
             self._services.append(Pruner(presence))
@@ -136,6 +143,15 @@ class Worker:
         """Wait for a request to stop. Returns the most that any one source has made so far."""
         for service in self._services:
             service.cut_if_hanging()
+        self._watcher.remind()
+        if blocker := self._blocks.look():
+            logger.warning(
+                "%s has blocked the event loop for %.0f s, at %s. Every async step of this worker "
+                "waits for it. Await in it, or make it a plain function.",
+                blocker.name,
+                blocker.seconds,
+                blocker.where,
+            )
         with suppress(queue.Empty):
             self._requests_by_source[self._requests.get(timeout=timeout)] += 1
         return max(self._requests_by_source.values(), default=0)
@@ -150,6 +166,7 @@ class Worker:
         """Claim no more. Running executions go back at their next `ctx` call."""
         self._presence.stopping.set()
         self._claimer.stop()
+        self._pool.wake_all()
         deadline = time.monotonic() + self._shutdown_timeout
         if not self._pool.idle:
             logger.info("Stopping once the running steps have finished.")
@@ -191,6 +208,8 @@ class Worker:
     def _receive(self, topic: Topic, keep_looking: float = 0) -> None:
         if topic is Topic.UNGROUPED:
             self._follow_up.group()
+        elif topic is Topic.NEWS:
+            self._watcher.poke(keep_looking)
         elif topic is Topic.READY:
             self._claimer.poke(keep_looking)
         else:

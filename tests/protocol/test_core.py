@@ -96,7 +96,7 @@ def test_another_kind_of_call_under_a_recorded_key_is_a_mismatch():
 
 @pytest.mark.parametrize("kind", Kind)
 def test_every_kind_of_record_has_a_class_of_its_own(kind):
-    assert type(from_row([1, kind.value, "succeeded", *[None] * 7])).KIND is kind
+    assert type(from_row([1, kind.value, "succeeded", *[None] * 8])).KIND is kind
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

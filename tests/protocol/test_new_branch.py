@@ -51,7 +51,7 @@ class Flag(Handle):
 
 def flag(ctx, key):
     raised = FlagRaised.where(execution_id=ctx.execution_id, key=key)
-    return Flag(ctx._driver, *ctx._subscribe(key, FlagRecord, raised))
+    return ctx._subscribe(key, FlagRecord, raised, Flag)
 
 
 @task

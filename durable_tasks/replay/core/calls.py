@@ -1,6 +1,6 @@
 """A `ctx` call: the command that gets it an outcome, and what the body gets from its record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -24,8 +24,14 @@ class Call:
     # Whether its record has an outcome.
     is_done = False
     is_shielded = False
+    # Whether the body goes on without its outcome.
+    is_spawned = False
     # Whether this run is the first to see its outcome.
     is_fresh = False
+    # The spawned steps that it waits for.
+    steps: Collection["Call"] = ()
+    # What the body was handling when it cancelled this call.
+    cancelled_for: Sequence[BaseException] = ()
 
     def __init__(self, address: Address, kind: type[Record]) -> None:
         self.address = address
@@ -35,6 +41,10 @@ class Call:
     def has_other_arguments(self) -> bool:
         recorded = self.record and self.record.arguments_digest
         return recorded is not None and recorded != self.digest
+
+    def depends_on(self) -> Sequence["Call"]:
+        """The spawned steps that must have ended before it can give the body its outcome."""
+        return ()
 
     def check(self, record: Record) -> None:
         """Raise `ReplayMismatch` unless this is the call that made the record."""

@@ -7,13 +7,14 @@ to `accept`. Then it asks for the `result`. Whether to suspend in between is the
 from typing import Any, NoReturn
 
 from durable_tasks import conf
-from durable_tasks.exceptions import Cancelled, Suspended, UsageError
+from durable_tasks.exceptions import Cancelled, RecordedOutcome, Suspended, UsageError
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import Command, DeliverCancel, EndRun, Reply, Report
 from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import PatchRecord, Record, StepRecord
 from durable_tasks.replay.core.calls import Call, PatchCall
+from durable_tasks.replay.core.failures import Failures
 from durable_tasks.states import Cancellation, Outcome
 from durable_tasks.values.names import check_name
 
@@ -23,7 +24,6 @@ class Replay:
         self.claim = claim
         # Set once the claim is gone, after which nothing that the body does counts.
         self.stopped = False
-        self.shields = 0
         self.calls = 0
         # Whether the execution may have subscriptions.
         self.may_listen = not claim.is_first
@@ -36,16 +36,29 @@ class Replay:
         self._last_recorded: int | None = None
         if claim.history:
             self._last_recorded = max((each.id for each in self.ahead().values()), default=None)
-        self._last_visited = 0
+        self._last_visited = (0, 0)
+        # Set for an async body, whose outcomes come in their turns and not as its calls are made.
+        self.takes_turns = False
+        # How many outcomes that an earlier run has seen are about to be given to the body.
+        self.repeats_ahead = 0
+        # Whether the body has got `Cancelled`, on this pass through its history.
+        self.got_cancel = False
+        # Whether it has read a result that may be partial, because a cancel had been asked for.
+        self.was_cut_short = False
+        self.failures = Failures()
 
     @property
     def replaying(self) -> bool:
         """Whether an earlier run got further than this one has so far."""
-        return self._last_recorded is not None
+        return self._last_recorded is not None or self.repeats_ahead > 0
 
     @property
     def cancelled(self) -> bool:
         return self.claim.cancellation == Cancellation.DELIVERED
+
+    @property
+    def owes_cancel(self) -> bool:
+        return self.claim.cancellation == Cancellation.REQUESTED
 
     def ahead(self) -> dict[Address, Record]:
         """`unvisited`, less the patches, which say nothing of how far a run got."""
@@ -59,7 +72,6 @@ class Replay:
     def start(self, call: Call) -> None:
         """Match it with the history. Unless it is then done, it has a command."""
         record = call.record = self.claim.history.get(call.address)
-        call.is_shielded = self.shields > 0
         self.may_listen |= call.kind is not StepRecord
         if record is not None:
             call.check(record)
@@ -67,10 +79,11 @@ class Replay:
             call.is_done = not record.is_open
         if type(call) is not PatchCall:
             self.calls += 1
-            if record is None:
-                self._last_recorded = None
-            else:
+            self.failures.note_call(self.calls, call)
+            if record is not None:
                 self._move_to(call, record)
+            elif not self.takes_turns and not call.is_done:
+                self._last_recorded = None
         if not call.is_done:
             call.command = call.ask(self.claim)
 
@@ -79,18 +92,23 @@ class Replay:
         assert command
         if type(call) is PatchCall:
             return command
+        self.check_limits(call)
+        if self.owes_cancel and not call.is_shielded:
+            return DeliverCancel(claim, call.address, call.kind.new(status=Outcome.CANCELLED))
+        command.cancellable = not call.is_shielded and not isinstance(command, EndRun)
+        return command
+
+    def check_limits(self, call: Call) -> None:
+        """Raise `UsageError` if the history has no room for this call."""
         settings = conf.get()
         if self.calls > (most := settings.max_steps):
             raise UsageError(
                 f"{call.address.key!r} would take the history past MAX_STEPS={most}. "
                 "Use ctx.continue_as_new() in long loops, or hand the work to child tasks."
             )
-        if claim.cancellation == Cancellation.REQUESTED and not call.is_shielded:
-            return DeliverCancel(claim, call.address, call.kind.new(status=Outcome.CANCELLED))
-        if claim.history_bytes > settings.max_history_bytes:
+        is_full = self.claim.history_bytes > settings.max_history_bytes
+        if is_full and (call.is_shielded or not self.owes_cancel):
             self._refuse_to_grow(call)
-        command.cancellable = not call.is_shielded and not isinstance(command, EndRun)
-        return command
 
     def accept(self, call: Call, reply: Record | Reply) -> None:
         """Take the reply to the call's command."""
@@ -111,17 +129,34 @@ class Replay:
 
     def result(self, call: Call) -> Any:
         """What a call that is done returns to the body, or raises in it."""
-        assert call.record
-        if call.record.status == Outcome.CANCELLED:
-            self.claim.cancellation = Cancellation.DELIVERED
-            raise Cancelled(self.claim.cancel_reason)
-        return call.read(call.record)
+        record = call.record
+        if record and self.takes_turns and type(call) is not PatchCall:
+            self._last_visited = record.place
+        if call.is_fresh:
+            self._last_recorded = None
+        if record and record.status == Outcome.CANCELLED:
+            raise self.receive_cancel()
+        for each in (call, *call.depends_on()):
+            if isinstance(step := each.record, StepRecord) and step.error:
+                self.was_cut_short |= step.was_cut_short
+                self.failures.note_received(self.calls, step.id)
+        try:
+            return call.read(record)
+        except RecordedOutcome as failure:
+            self.failures.note_received(self.calls, failure._record_id)
+            raise
+
+    def receive_cancel(self) -> Cancelled:
+        self.got_cancel, self.claim.cancellation = True, Cancellation.DELIVERED
+        return Cancelled(self.claim.cancel_reason)
 
     def patch(self, address: Address) -> PatchCall:
         """A new patch applies unless an earlier run got past this point without asking."""
         # A finished record from before the last one replayed is of a call that the code dropped.
         passed = address not in self.claim.history and any(
-            ahead.id > self._last_visited or ahead.is_open or ahead.id == self.claim.just_settled
+            self._order(ahead) > self._last_visited
+            or ahead.is_open
+            or ahead.id == self.claim.just_settled
             for ahead in self.unvisited.values()
             if type(ahead) is not PatchRecord
         )
@@ -138,11 +173,15 @@ class Replay:
         raise Suspended
 
     def _move_to(self, call: Call, record: Record) -> None:
-        self._last_visited = record.id
+        if not self.takes_turns:
+            self._last_visited = self._order(record)
         call.is_fresh = record.id == self.claim.just_settled
         self._advanced |= call.is_fresh
-        if call.is_fresh or record.id == self._last_recorded:
+        if record.id == self._last_recorded:
             self._last_recorded = None
+
+    def _order(self, record: Record) -> tuple[int, int]:
+        return record.place if self.takes_turns else (0, record.id)
 
     def _refuse_to_grow(self, call: Call) -> NoReturn:
         subject = f"At {call.address.key!r} the history comes to"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from durable_tasks.exceptions import InvalidArguments, StepFailed, StepTimeout, UsageError
+from durable_tasks.exceptions import InvalidArguments, StepTimeout, UsageError
 from durable_tasks.protocol.claim import Claim
-from durable_tasks.protocol.commands import BackOff, Command, SaveStep
+from durable_tasks.protocol.commands import BackOff, Checkpoint, Command, Save, SaveStep
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import StepRecord
+from durable_tasks.protocol.records import STEP_CANCELLED, StepRecord
 from durable_tasks.replay.core.calls import Call
 from durable_tasks.states import Outcome
-from durable_tasks.values.codec import decode, encode, fingerprint
+from durable_tasks.values.codec import encode, fingerprint
 from durable_tasks.values.durations import humanize
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.retry import Retry
@@ -27,6 +27,11 @@ class Policy(NamedTuple):
 
 class StepCall(Call):
     digest: str
+    record: StepRecord | None
+    # Whether the body knows of its failure or has no use for it, so that it may end regardless.
+    is_excused = False
+    # The last one that an attempt has stored, encoded.
+    checkpoint: str | None = None
 
     def __init__(
         self,
@@ -42,34 +47,44 @@ class StepCall(Call):
 
     def ask(self, claim: Claim) -> Command:
         record = self.record
+        self.checkpoint = record.checkpoint if record else None
         if record and record.deadline and record.deadline > claim.claimed_at:
             # Woken early by a cancel that a shield puts off.
-            return BackOff(claim, record.deadline - claim.claimed_at)
-        return Attempt(claim, self, record.attempts + 1 if record else 1)
+            return BackOff(claim, record.deadline - claim.claimed_at, shielded=self.is_shielded)
+        return self.next_attempt(claim)
+
+    def next_attempt(self, claim: Claim) -> "Attempt":
+        return Attempt(claim, self, self.record.attempts + 1 if self.record else 1)
+
+    def opened(self, claim: Claim) -> Save:
+        """A spawn is recorded at once, so that its place among the calls shows."""
+        record = StepRecord.new(status=Outcome.OPEN, fingerprint=self.digest)
+        return Save(claim, self.address, record)
+
+    def cancelled(self, claim: Claim, attempts: int) -> Save:
+        record = StepRecord.new(
+            status=Outcome.FAILED, error=STEP_CANCELLED, attempts=attempts, fingerprint=self.digest
+        )
+        return Save(claim, self.address, record)
 
     def read(self, record: StepRecord) -> Any:
-        if record.result is not None:
-            return decode(record.result)
-        error = record.failure
-        assert error
-        failure = StepFailed(self.address.key, error.type, error.message, error.lineage)
-        if error.traceback:
-            failure.add_note(f"The step's last attempt:\n{error.traceback}")
-        raise failure._of(record.id)
+        self.is_excused = True
+        return record.read(self.address.key)
 
-    def check_arguments(self) -> None:
+    def misfit(self) -> InvalidArguments | None:
         """Only after a TypeError, since reading a signature costs more than a small step."""
         try:
             signature = inspect.signature(self.fn, follow_wrapped=False)
         except (TypeError, ValueError):
-            return
+            return None
         try:
             signature.bind(*self.args, **self.kwargs)
         except TypeError as error:
             name = getattr(self.fn, "__qualname__", "its function")
-            raise InvalidArguments(
+            return InvalidArguments(
                 f"The arguments of step {self.address.key!r} do not fit {name}{signature}: {error}."
-            ) from None
+            )
+        return None
 
 
 @dataclass(slots=True, eq=False)
@@ -79,8 +94,10 @@ class Attempt(Command):
     step: StepCall
     number: int
 
-    def returned(self, value: Any, elapsed: float) -> SaveStep:
+    def returned(self, value: Any, elapsed: float, *, cut_short: bool = False) -> SaveStep:
         record = StepRecord.of(Outcome.SUCCEEDED, self.number, self.step.digest, encode(value))
+        if cut_short:
+            record = record._replace(error=STEP_CANCELLED)
         return SaveStep(self.claim, self.step.address, record, elapsed=elapsed)
 
     def raised(self, error: BaseException, elapsed: float) -> SaveStep:
@@ -89,6 +106,10 @@ class Attempt(Command):
         status = Outcome.FAILED if delay is None else Outcome.OPEN
         record = StepRecord.of(status, self.number, self.step.digest, ErrorInfo.of(error))
         return SaveStep(self.claim, self.step.address, record, due=delay, elapsed=elapsed)
+
+    def reached(self, value: Any) -> Checkpoint:
+        record = StepRecord.at(encode(value, "the checkpoint"), self.number, self.step.digest)
+        return Checkpoint(self.claim, self.step.address, record)
 
     def back_off(self, failure: SaveStep) -> BackOff:
         """Store the failure and end the run, until the next attempt is due."""

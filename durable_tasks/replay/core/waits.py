@@ -1,16 +1,18 @@
 """Every wait is "the first n of these branches, before this timeout"."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from durable_tasks.exceptions import SubscriptionClosed, WaitTimeout
 from durable_tasks.protocol.branches import Branch
 from durable_tasks.protocol.claim import Claim
-from durable_tasks.protocol.commands import Command, Register
+from durable_tasks.protocol.commands import Register
 from durable_tasks.protocol.outcomes import results
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import RaceRecord, Record, WaitRecord
+from durable_tasks.protocol.records import RACES, RaceRecord, Record, WaitRecord
 from durable_tasks.replay.core.calls import Call, check_same_event
+from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.states import Outcome
 from durable_tasks.values.durations import Moment
 
@@ -25,9 +27,13 @@ class WaitCall(Call):
         branches: Sequence[Branch],
         timeout: Moment | None,
         needed: int = 1,
+        steps: Mapping[str, StepCall] = MappingProxyType({}),
     ) -> None:
+        """`steps` are the spawned steps among the branches, by name."""
         super().__init__(address, kind)
         self.branches = branches
+        self._steps = steps
+        self.steps = steps.values()
         self._timeout = timeout
         self._needed = needed
 
@@ -39,13 +45,27 @@ class WaitCall(Call):
                     now = branch.interest.event_name
                     check_same_event(branch.source.key, names[branch.name], now)
 
-    def ask(self, claim: Claim) -> Command:
+    @property
+    def changes_handles(self) -> bool:
+        """Whether its end takes an event from a mailbox or closes a subscription."""
+        return any(each.moves_on_after_win or each.closes_on_loss for each in self.branches)
+
+    def depends_on(self) -> Sequence[StepCall]:
+        # A winner has ended, unless `retry()` has since reopened it.
+        if not self._steps or not isinstance(self.record, WaitRecord):
+            return ()
+        return [self._steps[x.branch] for x in self.record.results if x.branch in self._steps]
+
+    def ask(self, claim: Claim) -> Register:
         return Register(claim, self.address, self.kind, self.branches, self._needed, self._timeout)
 
     def read(self, record: WaitRecord) -> Any:
-        if record.status == Outcome.FAILED:
+        if record.status in (Outcome.FAILED, Outcome.CLOSED):
             raise SubscriptionClosed(record.closed_key or self.address.key)._of(record.id)
         received = record.received(self.branches)
+        if isinstance(record, RACES):
+            for name, step in self._steps.items():
+                step.is_excused |= name not in received
         # A race returns its timeout, like any other outcome.
         if record.status == Outcome.TIMED_OUT and not isinstance(record, RaceRecord):
             raise WaitTimeout(self.address.key, received)._of(record.id)

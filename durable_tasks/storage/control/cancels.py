@@ -54,6 +54,8 @@ def apply(requests: Sequence[Cancel]) -> None:
     if len(ended) < len(strongest):
         status.ask_to_cancel(list(strongest.values()))
         notify.after_commit(notify.Topic.READY)
+    if requests:
+        notify.after_commit(notify.Topic.NEWS)
 
 
 def mark_delivered(execution_ids: Collection[UUID]) -> None:

@@ -4,31 +4,26 @@ It takes a few statements for each generation of children, however many those ar
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from durable_tasks.exceptions import RetryRefused
-from durable_tasks.protocol.branches import Branch
-from durable_tasks.protocol.parts import Address, Interest
-from durable_tasks.protocol.records import Record, WaitRecord, from_row
+from durable_tasks.protocol.parts import Interest, RetryPlan
 from durable_tasks.states import Outcome, Status
 from durable_tasks.storage import locks, records
-from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
+from durable_tasks.storage.control import reopening
+from durable_tasks.storage.control.reopening import Ended, Place
 from durable_tasks.storage.executions import maps, status
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.waits import mailboxes, subscriptions
+from durable_tasks.storage.waits import subscriptions
 from durable_tasks.values.errors import ErrorInfo
 
 _NAMES_SHOWN = 10
-
-Place = dict[str, Any]
 
 
 class _Failure(NamedTuple):
     id: UUID
     status: str | None
-    continuation: int
-    # Only where no recorded outcome ended it.
     error: str | None
     # A live execution with its task and dedupe key, and those two.
     rival: UUID | None
@@ -36,19 +31,16 @@ class _Failure(NamedTuple):
     # The call whose outcome ended it, and the kinds and keys of those that it made afterwards.
     key: str | None
     later: list[list[str]]
-    record: Record
+    record_id: int | None
 
-    def place(self, address: Address) -> Place:
-        return address.within(self.id, self.continuation)
-
-    def branches(self, outcome: Outcome) -> Sequence[Branch]:
-        """Of the wait that ended it, if that had this outcome."""
-        wait = self.record
-        return wait.plan.branches if isinstance(wait, WaitRecord) and wait.status == outcome else ()
+    @property
+    def plan(self) -> RetryPlan:
+        one_by_one = RetryPlan([self.record_id] if self.record_id else [], self.later)
+        return RetryPlan.inside(self.error) or one_by_one
 
 
 _FAILURES = f"""
-SELECT wanted, failed.status, failed.continuation, CASE WHEN step.id IS NULL THEN failed.error END,
+SELECT wanted, failed.status, failed.error,
     (
         SELECT id FROM durable_tasks_execution
         WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key
@@ -60,16 +52,10 @@ SELECT wanted, failed.status, failed.continuation, CASE WHEN step.id IS NULL THE
             AND ordinal <= 0 AND kind <> 'patched'
         ORDER BY id + 0 LIMIT {_NAMES_SHOWN + 1}
     ),
-    {records.columns()}
+    step.id
 FROM unnest(%s::uuid[]) wanted
 LEFT JOIN {db.lookup("durable_tasks_execution", "failed", "failed.id = wanted")} ON true
 LEFT JOIN {db.lookup("durable_tasks_step", "step", "step.id = failed.failed_step_id")} ON true
-"""
-
-_REOPEN = """
-UPDATE durable_tasks_step
-SET status = 'open', result = NULL, error = NULL, attempts = 0, finished_at = NULL, deadline = NULL
-WHERE id = ANY(%s::bigint[])
 """
 
 _FORGET_ATTEMPTS = """
@@ -77,13 +63,9 @@ UPDATE durable_tasks_step SET attempts = 0
 WHERE execution_id = ANY(%s::uuid[]) AND status = 'open' AND attempts > 0
 """
 
-_REOPEN_HANDLES = f"""
-UPDATE durable_tasks_step step SET closed_at = NULL
-FROM {db.given(ADDRESS_COLUMNS)} WHERE {at_address("step")} AND step.ordinal = given.ordinal
+_FORGET_ENDS = f"""
+DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT id {reopening.FIRST_EVENTS}))
 """
-
-_FIRST_EVENTS = f"FROM {db.given(f'n int, {ADDRESS_COLUMNS}')}, {step_at('step', '1')}"
-_FORGET_ENDS = f"DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT id {_FIRST_EVENTS}))"
 
 _FAILED_CHILDREN = f"""
 SELECT child.id FROM {db.given("execution_id uuid, target uuid")}, LATERAL (
@@ -111,7 +93,8 @@ def check(ids: Sequence[UUID], *, force: bool) -> None:
     seen: set[UUID] = set()
     while ids:
         seen.update(ids)
-        children = _failed_children(_awaited_children(_read(ids, force=force)))
+        ended = reopening.read(_to_reopen(_read(ids, force=force)))
+        children = _failed_children(_awaited_children(ended))
         ids = [id_ for id_ in children if id_ not in seen]
 
 
@@ -119,12 +102,10 @@ def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> Non
     """Clear the outcomes that ended them, and queue them. The caller holds the dispatch lock."""
     # Children come out of id order, but safely: no worker's batch holds a failed execution.
     locks.lock_executions(ids)
-    failures = _read(ids, force=force)
-    db.query(_REOPEN, [db.array(each.record.id for each in failures if each.record.id)])
+    ended = reopening.reopen(_to_reopen(_read(ids, force=force)))
     db.query(_FORGET_ATTEMPTS, [db.array(ids)])
     status.retry(ids, with_parent=with_parent)
-    _listen_again(failures)
-    if awaited := _awaited_children(failures):
+    if awaited := _awaited_children(ended):
         # Forget the end that each wait brought, and wait for the next.
         db.apply(_FORGET_ENDS, awaited)
         subscriptions.subscribe(
@@ -138,8 +119,7 @@ def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> Non
 
 
 def _read(ids: Sequence[UUID], *, force: bool) -> list[_Failure]:
-    rows = db.query(_FAILURES, [db.array(ids)])
-    failures = [_Failure._make((*row[:8], from_row(row[8:]))) for row in rows]
+    failures = [_Failure._make(row) for row in db.query(_FAILURES, [db.array(ids)])]
     holders: dict[tuple[str | None, ...], UUID] = {}
     for failure in failures:
         if failure.status != Status.FAILED:
@@ -155,14 +135,18 @@ def _read(ids: Sequence[UUID], *, force: bool) -> list[_Failure]:
     return failures
 
 
+def _to_reopen(failures: Sequence[_Failure]) -> list[int]:
+    return [id_ for failure in failures for id_ in failure.plan.reopen]
+
+
 def _refuse_if_unsafe(failure: _Failure, rival: UUID | None) -> None:
-    id_, key, later = failure.id, failure.key, failure.later
+    id_, key, later = failure.id, failure.key, failure.plan.later
     if rival:
         raise RetryRefused(
             f"Execution {rival} is live with the same dedupe_key as {id_}. "
             "Let it end first, or pass force=True to run both."
         )
-    if failure.error and ErrorInfo.loads(failure.error).type == "ChildFailed":
+    if not key and failure.error and ErrorInfo.loads(failure.error).type == "ChildFailed":
         raise RetryRefused(
             f"Execution {id_} failed on a child's end that a settled race holds, so a "
             "replay would end the same way. Catch ChildFailed in the code, then pass force=True."
@@ -176,40 +160,10 @@ def _refuse_if_unsafe(failure: _Failure, rival: UUID | None) -> None:
         )
 
 
-def _listen_again(failures: Sequence[_Failure]) -> None:
-    """Reopen what timeouts closed, looking back so that the time in between loses nothing."""
-    taken: list[Place] = []
-    closed: list[tuple[Place, Branch]] = []
-    for failure in failures:
-        wait, branches = failure.record, failure.branches(Outcome.TIMED_OUT)
-        results = wait.results if branches and isinstance(wait, WaitRecord) else []
-        ordinals = {result.branch: result.ordinal for result in results}
-        for branch in branches:
-            place = failure.place(branch.source)
-            if branch.moves_on_after_win and branch.name in ordinals:
-                taken.append(place | {"ordinal": ordinals[branch.name]})
-            elif branch.is_inline or branch.closes_on_loss:
-                closed.append((place | {"n": len(closed)}, branch))
-    mailboxes.put_back(taken)
-    places = [place for place, _ in closed]
-    db.apply(_REOPEN_HANDLES, [place for place, branch in closed if not branch.is_inline])
-    served = {n for (n,) in db.apply(f"SELECT n {_FIRST_EVENTS}", places)}
-    rows = []
-    for (place, branch), made_by in zip(closed, records.read(places), strict=True):
-        if place["n"] not in served and (interest := branch.interest or made_by.interest):
-            since = None if interest.target else branch.subscribed_at or made_by.created_at
-            # In its old position it also gets an event whose transaction was open all the while.
-            position = branch.position or {}
-            rows.append(subscriptions.row(place, interest._replace(since=since), **position))
-    subscriptions.subscribe(rows)
-
-
-def _awaited_children(failures: Sequence[_Failure]) -> list[Place]:
+def _awaited_children(ended: Sequence[Ended]) -> list[Place]:
     """For each wait that brought a failed child or map: where that was started, and its id."""
     places = [
-        failure.place(branch.source)
-        for failure in failures
-        for branch in failure.branches(Outcome.SUCCEEDED)
+        wait.place(branch.source) for wait in ended for branch in wait.branches(Outcome.SUCCEEDED)
     ]
     starts = zip(places, records.read(places), strict=True)
     return [place | {"target": start.value()} for place, start in starts]

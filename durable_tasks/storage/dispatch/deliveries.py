@@ -197,6 +197,7 @@ def _wake(
     worths: dict[int, int], receivers: dict[int, _Receiver], executions: dict[UUID, Locked]
 ) -> None:
     arrivals: Counter[UUID] = Counter()
+    running = set()
     for id_, worth in worths.items():
         # After a move, a postponed delivery may name a subscription that is now another's.
         if (receiver := receivers.get(id_)) and (
@@ -205,6 +206,11 @@ def _wake(
             waits_here = execution.waiting_on in {receiver.key, receiver.race_step_key} - {None}
             if execution.status == Status.WAITING and waits_here:
                 arrivals[execution.id] = min(arrivals[execution.id] + worth, _ENOUGH)
+            elif execution.status == Status.RUNNING and receiver.race_step_key:
+                running.add(execution.id)
+    if running:
+        status.bring_news(running)
+        notify.after_commit(notify.Topic.NEWS)
     if arrivals:
         status.count_arrivals(arrivals)
         notify.after_commit(notify.Topic.READY)

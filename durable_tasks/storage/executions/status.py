@@ -83,6 +83,11 @@ def count_arrivals(arrivals: Mapping[UUID, int]) -> None:
     )
 
 
+def bring_news(ids: Collection[UUID]) -> None:
+    """running -> running: something has arrived for a wait that its run may still be in."""
+    _update("news = news + 1", "", [{"id": id_} for id_ in ids])
+
+
 class Pause(NamedTuple):
     id: UUID
     # The body's next attempt.

@@ -29,11 +29,13 @@ QUIET_IN_A_STREAM = 0.1
 class Topic(enum.StrEnum):
     READY = "ready"
     DISPATCH = "dispatch"
+    # For an execution that is running: a delivery, or a cancel.
+    NEWS = "news"
     # For this process alone, which has just put executions in line for their groups.
     UNGROUPED = "ungrouped"
 
 
-NOTIFIED = (Topic.READY, Topic.DISPATCH)
+NOTIFIED = (Topic.READY, Topic.DISPATCH, Topic.NEWS)
 
 
 # The workers of this process, which need no round trip to be told.

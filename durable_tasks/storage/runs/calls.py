@@ -5,16 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from durable_tasks.protocol.commands import (
+    Abandon,
     CancelChild,
+    Checkpoint,
     CloseMailbox,
     DeliverCancel,
     Emit,
+    Reply,
     Save,
     SaveStep,
     StartChildren,
     Subscribe,
 )
-from durable_tasks.protocol.records import ListenRecord
+from durable_tasks.protocol.records import ListenRecord, Record
 from durable_tasks.storage import outbox, records
 from durable_tasks.storage.control import cancels
 from durable_tasks.storage.executions import starts
@@ -36,6 +39,11 @@ def save(saves: Sequence[Save]) -> list[Stored]:
     return stored
 
 
+def checkpoint(saves: Sequence[Checkpoint]) -> list[Record | Reply]:
+    _forget_crashes([save for save in saves if save.claim.crashes])
+    return [Reply.DONE if kept else Reply.CANCEL for kept in records.keep_checkpoints(saves)]
+
+
 def _forget_crashes(saves: Sequence[Save]) -> None:
     """Only crashes with no progress between them count against an execution."""
     if saves:
@@ -50,7 +58,7 @@ def _log_failed_attempts(steps: Sequence[SaveStep]) -> None:
         [
             _place(step) | {"attempt": step.record.attempts, "error": step.record.error}
             for step in steps
-            if step.record.error
+            if step.record.error and step.record.result is None
         ]
     )
 
@@ -97,5 +105,6 @@ _EFFECTS: dict[type[Save], Callable[[Sequence[Any]], None]] = {
     CloseMailbox: _close,
     Emit: lambda saves: outbox.insert([save.event for save in saves]),
     CancelChild: _cancel_children,
+    Abandon: registration.abandon,
     DeliverCancel: _deliver_cancels,
 }

@@ -11,6 +11,7 @@ from typing import Any
 
 from durable_tasks.protocol.commands import (
     BackOff,
+    Checkpoint,
     Command,
     Continue,
     EndRun,
@@ -18,6 +19,7 @@ from durable_tasks.protocol.commands import (
     FlagChangedArguments,
     HandBack,
     Load,
+    Look,
     Register,
     Reply,
     Report,
@@ -31,7 +33,7 @@ from durable_tasks.storage.executions import limits, progress
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import calls, endings, histories
-from durable_tasks.storage.waits import registration
+from durable_tasks.storage.waits import looks, registration
 
 _Handler = Callable[[Sequence[Any], Room | None], Sequence[Record | Reply] | None]
 
@@ -44,8 +46,10 @@ _HANDLERS: dict[type[Command], _Handler] = {
     FlagChangedArguments: lambda flags, _: records.flag_changed_arguments(
         [flag.record_id for flag in flags]
     ),
+    Checkpoint: lambda checkpoints, _: calls.checkpoint(checkpoints),
     Save: lambda saves, _: [stored.record for stored in calls.save(saves)],
     Register: lambda waits, room: registration.register(waits, room),
+    Look: lambda wanted, _: looks.look(wanted),
     Finish: lambda finishes, _: endings.finish(finishes),
     BackOff: lambda back_offs, _: endings.back_off(back_offs),
     HandBack: lambda hand_backs, _: endings.hand_back(hand_backs),
@@ -67,7 +71,8 @@ def commit_batch(
         groups = defaultdict(list)
         for command in commands:
             if command not in replies:
-                groups[Save if isinstance(command, Save) else type(command)].append(command)
+                is_save = isinstance(command, Save) and type(command) is not Checkpoint
+                groups[Save if is_save else type(command)].append(command)
         for type_, handler in _HANDLERS.items():
             if (group := groups.get(type_)) and (handled := handler(group, room)):
                 replies.update(zip(group, handled, strict=True))
@@ -108,7 +113,8 @@ def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Rec
         claim = command.claim
         execution = locked.get(claim.execution_id)
         if execution is None or execution.claim != claim.token:
-            refusals[command] = Reply.LOCKED if claim.execution_id in busy else Reply.FENCED
+            claim.is_lost |= claim.execution_id not in busy
+            refusals[command] = Reply.FENCED if claim.is_lost else Reply.LOCKED
             continue
         claim.confirmed_at, claim.watched = now, execution.watched
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason

@@ -9,6 +9,7 @@ from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import BackOff, Continue, Finish, HandBack
 from durable_tasks.states import Cancellation, Status
 from durable_tasks.storage import locks, outbox, records
+from durable_tasks.storage.control import reopening
 from durable_tasks.storage.executions import end_signals, status
 from durable_tasks.storage.postgres import notify
 from durable_tasks.storage.runs import calls
@@ -54,10 +55,15 @@ def back_off(back_offs: Sequence[BackOff]) -> None:
             # An atomic step that committed after all, and only lost the answer.
             back_off.delay = timedelta(0)
     records.log_failures([_body_failure(b.claim, b.error) for b in back_offs if b.error])
+    reopening.reopen([id_ for back_off in back_offs for id_ in back_off.reopen])
     pauses = []
     for back_off in back_offs:
         claim, delay = back_off.claim, back_off.delay
-        if back_off.step and not back_off.shielded and claim.cancellation == Cancellation.REQUESTED:
+        if (
+            not back_off.error
+            and not back_off.shielded
+            and claim.cancellation == Cancellation.REQUESTED
+        ):
             delay = timedelta(0)
         attempt = claim.attempt + 1 if back_off.error else claim.attempt
         pauses.append(status.Pause(claim.execution_id, attempt, delay.total_seconds()))

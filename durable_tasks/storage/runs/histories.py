@@ -4,6 +4,7 @@ Received events are not loaded: a settled wait has its own copy.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,8 +33,8 @@ _CALLS = """
 FROM durable_tasks_step
 WHERE execution_id = given.execution_id AND continuation = given.continuation AND ordinal <= 0
 """
-_BYTES = "coalesce(octet_length(result), 0) + coalesce(octet_length(error), 0)"
-_OPEN_DETAIL = "CASE WHEN status = 'open' AND kind = 'wait' THEN detail END"
+_OPEN_DETAIL = "CASE WHEN status = 'open' AND kind IN ('wait', 'step') THEN detail END"
+_BYTES = " + ".join(f"coalesce(octet_length({x}), 0)" for x in ("result", "error", _OPEN_DETAIL))
 _ROWS = f"n, key, occurrence, branch, ordinal, {records.columns(_OPEN_DETAIL)}"
 
 _ALL = f"SELECT {_ROWS} FROM {_WANTED}, LATERAL (SELECT * {_CALLS} OFFSET 0) step"
@@ -45,7 +46,7 @@ SELECT {_ROWS} FROM (
         OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} AS fits
     FROM {_WANTED}, LATERAL (
         SELECT sum(size) AS size FROM (
-            SELECT {_BYTES} + coalesce(octet_length({_OPEN_DETAIL}), 0) + {sizes.ROW} AS size
+            SELECT {_BYTES} + {sizes.ROW} AS size
             {_CALLS} LIMIT {SMALL // sizes.ROW + 1}
         ) calls
     ) measured
@@ -88,7 +89,7 @@ def _load(claim: Claim, size: int, room: Room) -> Record | Reply:
         complete(claim)
         return Reply.DONE
     else:
-        endings.back_off([BackOff(claim, sizes.WAIT_FOR_ROOM)])
+        endings.back_off([BackOff(claim, sizes.WAIT_FOR_ROOM, shielded=True)])
     return Reply.SUSPENDED
 
 
@@ -111,7 +112,7 @@ def _wanted(claims: Sequence[Claim]) -> list[dict[str, Any]]:
 
 
 def _fill(claims: Sequence[Claim], sql: str) -> list[tuple[Claim, Address]]:
-    open_waits: dict[int, tuple[Claim, Address]] = {}
+    open_calls: defaultdict[Claim, list[Address]] = defaultdict(list)
     for row in db.apply(sql, _wanted(claims)):
         claim = claims[row[0]]
         if row[1] is None:
@@ -120,6 +121,11 @@ def _fill(claims: Sequence[Claim], sql: str) -> list[tuple[Claim, Address]]:
         address, record = Address(*row[1:5]), from_row(row[5:])
         claim.history[address] = record
         claim.history_bytes += record.size
-        if record.is_open and type(record) in (WaitRecord, SleepRecord):
-            open_waits[row[0]] = (claim, address)
-    return list(open_waits.values())
+        if record.is_open:
+            open_calls[claim].append(address)
+    # Which of several comes first is for the run to find out.
+    return [
+        (claim, first)
+        for claim, (first, *others) in open_calls.items()
+        if not others and type(claim.history[first]) in (WaitRecord, SleepRecord)
+    ]

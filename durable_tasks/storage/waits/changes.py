@@ -22,7 +22,7 @@ _COPY_WINNERS = f"""
 UPDATE durable_tasks_step SET result = (
     SELECT '[' || string_agg(row_to_json(arrival)::text, ',' ORDER BY n) || ']'
     FROM {db.given(f"n int, name text, at text, {ADDRESS_COLUMNS}")}
-    LEFT JOIN {step_at("event")} ON true, LATERAL (
+    LEFT JOIN {step_at("event")} ON given.ordinal > 0, LATERAL (
         SELECT name AS branch, at, given.ordinal, event.event_name, event.result AS payload
     ) arrival
 )
@@ -33,6 +33,7 @@ WHERE id = %s::bigint RETURNING result
 class Changes:
     def __init__(self) -> None:
         self._records: dict[Register, Save] = {}
+        self._unchanged: dict[Register, Record] = {}
         self._large_winners: dict[Register, list[dict[str, Any]]] = {}
         self._subscribe: list[dict[str, Any]] = []
         self._unsubscribe: list[dict[str, Any]] = []
@@ -69,7 +70,12 @@ class Changes:
             closed_key=closed_key,
             event_names=event_names,
         )
-        self._records[wait] = Save(wait.claim, wait.address, record, due=deadline)
+        stored = state.record
+        is_as_stored = stored and (stored.deadline, stored.event_names) == (deadline, event_names)
+        if stored and is_as_stored and record.is_open and not record.detail:
+            self._unchanged[wait] = stored._replace(detail=None)
+            return
+        self._records[wait] = Save(wait.claim, wait.address, record, due=deadline, turn=wait.turn)
 
     def subscribe(self, wait: Register, branch: Branch, race_step_key: str | None) -> None:
         assert branch.interest
@@ -101,9 +107,9 @@ class Changes:
         self._take.append(wait.claim.locate(each.branch.source) | {"ordinal": each.ordinal})
 
     def suspend(self, state: WaitState, wake_at: datetime | None, awaited: int) -> None:
+        """Until `awaited` things have arrived under this wait's key."""
         wait = state.wait
-        listens = any(branch.listens for branch in wait.branches)
-        key = wait.address.key if listens else None
+        key = wait.address.key if state.listens else None
         self._suspend.append(status.Suspension(wait.claim.execution_id, wake_at, key, awaited))
         if wake_at:
             notify.timer_set(wake_at - state.now)
@@ -120,14 +126,15 @@ class Changes:
         for wait, winners in self._large_winners.items():
             ((result,),) = db.query(_COPY_WINNERS, [db.pack(winners), written[wait].id])
             written[wait] = written[wait]._replace(result=result)
-        return written
+        return written | self._unchanged
 
 
 def _plan(state: WaitState, outcome: Outcome) -> Plan:
     """The wait as it is to be stored. A branch that is known already keeps its description."""
     known = {(branch.name, branch.source): branch for branch in state.plan.branches}
     # A race returns its timeout, so no retry ever reopens it.
-    may_be_retried = outcome is Outcome.TIMED_OUT and state.wait.kind is not RaceRecord
+    raises = outcome is Outcome.TIMED_OUT and state.wait.kind is not RaceRecord
+    may_be_retried = raises or outcome is Outcome.CLOSED
     branches = []
     for each in state.branches:
         branch = known.get((each.branch.name, each.branch.source))

@@ -42,7 +42,7 @@ def settle_at_claim(open_waits: Sequence[tuple[Claim, Address]]) -> None:
         return
     changes = Changes()
     for state in wait_states.read_loaded(waits):
-        verdict = _verdict(state, _deadline(state))
+        verdict = verdict_on(state, deadline_of(state))
         if verdict.settled and (verdict.winners or not state.branches):
             _register(state, changes, room=None)
     for wait, record in changes.write().items():
@@ -59,7 +59,9 @@ def _as_stored(claim: Claim, address: Address) -> tuple[Register, WaitRecord] | 
     # One that `retry()` has reopened has no deadline until the body gives it one again.
     if (branches and record.event_names is None) or any(b.moves_on_after_win for b in branches):
         return None
-    return Register(claim, address, type(record), branches, 1, record.deadline), record
+    last_turn = max(each.turn or 0 for each in claim.history.values())
+    turn = last_turn + 1 if last_turn else None
+    return Register(claim, address, type(record), branches, 1, record.deadline, turn=turn), record
 
 
 def _register(state: WaitState, changes: Changes, room: Room | None) -> Record | Reply | None:
@@ -68,18 +70,20 @@ def _register(state: WaitState, changes: Changes, room: Room | None) -> Record |
     if record and not record.is_open:
         return record._replace(detail=None)
 
-    deadline = _deadline(state)
-    _forget_dropped_branches(state, changes)
+    deadline = deadline_of(state)
+    forget_dropped_branches(state, changes)
 
-    if closed := next((each for each in branches if each.closed), None):
+    closed = next((each.branch.source.key for each in branches if each.closed), None)
+    if closed or wait.closes:
         for each in branches:
             changes.let_go(wait, each)
-        changes.record(state, Outcome.FAILED, deadline, closed_key=closed.branch.source.key)
+        outcome = Outcome.CLOSED if wait.closes else Outcome.FAILED
+        changes.record(state, outcome, deadline, closed_key=closed)
         return None
 
-    verdict = _verdict(state, deadline)
+    verdict = verdict_on(state, deadline)
     winners = [branches[position] for position in verdict.winners] if verdict.settled else []
-    coming = sum(winner.size for winner in winners) or _undeliverable(branches)
+    coming = sum(winner.size for winner in winners) or undeliverable(branches)
     size = wait.claim.history_bytes + coming
     if coming > sizes.LARGE and size > conf.get().max_history_bytes:
         wait.claim.history_bytes = size
@@ -92,20 +96,20 @@ def _register(state: WaitState, changes: Changes, room: Room | None) -> Record |
     if verdict.settled:
         _settle(state, verdict.winners, deadline, changes)
         return None
-    _keep_listening(state, deadline, changes)
+    keep_listening(state, deadline, changes, wait.address.key if wait.kind in RACES else None)
     if not wait.suspends:
         return None
     changes.suspend(state, verdict.look_again_at, awaited=wait.needed - len(verdict.winners))
     return Reply.SUSPENDED
 
 
-def _undeliverable(branches: Sequence[BranchState]) -> int:
+def undeliverable(branches: Sequence[BranchState]) -> int:
     """The size of what a branch waits for, if no history could hold it."""
     size = max((each.postponed or 0 for each in branches), default=0)
     return size if size > conf.get().max_history_bytes else 0
 
 
-def _verdict(state: WaitState, deadline: datetime | None) -> Verdict:
+def verdict_on(state: WaitState, deadline: datetime | None) -> Verdict:
     branches, now = state.branches, state.now
     if any(x.looking_back or x.postponed is not None or _will_look_back(x) for x in branches):
         # What is still to come may be older than all that is here. Its coming wakes the wait.
@@ -119,7 +123,7 @@ def _verdict(state: WaitState, deadline: datetime | None) -> Verdict:
     return verdict
 
 
-def _deadline(state: WaitState) -> datetime | None:
+def deadline_of(state: WaitState) -> datetime | None:
     """The timeout starts at the first call, and no replay moves it."""
     timeout, record = state.wait.timeout, state.record
     if timeout is not None and record and record.deadline:
@@ -149,10 +153,11 @@ def _settle(
     changes.record(state, outcome, deadline, winners=[state.branches[p] for p in winners])
 
 
-def _keep_listening(state: WaitState, deadline: datetime | None, changes: Changes) -> None:
-    """Subscribe the inline branches, and tag all with the race's key."""
+def keep_listening(
+    state: WaitState, deadline: datetime | None, changes: Changes, race_step_key: str | None
+) -> None:
+    """Subscribe the inline branches, and tag all with the key under which they wake it."""
     wait = state.wait
-    race_step_key = wait.address.key if wait.kind in RACES else None
     for each in state.branches:
         if each.needs_subscribing:
             changes.subscribe(wait, each.branch, race_step_key)
@@ -161,7 +166,7 @@ def _keep_listening(state: WaitState, deadline: datetime | None, changes: Change
     changes.record(state, Outcome.OPEN, deadline)
 
 
-def _forget_dropped_branches(state: WaitState, changes: Changes) -> None:
+def forget_dropped_branches(state: WaitState, changes: Changes) -> None:
     """A deploy may have taken branches out of the race while it was suspended."""
     sources = {branch.source for branch in state.wait.branches}
     for branch in state.plan.branches:

@@ -46,8 +46,9 @@ _SIZE = "octet_length(event.result)"
 # It reads an event's payload only while that and the ones before it are small.
 _BRANCHES = f"""
 SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.race_step_key,
-    source.closed_at IS NOT NULL, event.ordinal, event.emitted_at, event.event_sequence,
-    event.event_name,
+    source.closed_at IS NOT NULL, CASE source.kind WHEN 'step' THEN 0 ELSE event.ordinal END,
+    CASE source.kind WHEN 'step' THEN source.finished_at ELSE event.emitted_at END,
+    event.event_sequence, event.event_name,
     CASE WHEN {_SIZE} <= {sizes.LARGE} AND sum({_SIZE}) FILTER (WHERE {_SIZE} <= {sizes.LARGE})
         OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} THEN event.result END,
     coalesce({_SIZE}, 0),
@@ -112,6 +113,10 @@ class WaitState(NamedTuple):
     branches: list[BranchState]
 
     @property
+    def listens(self) -> bool:
+        return any(branch.listens for branch in self.wait.branches)
+
+    @property
     def overdue(self) -> tuple[datetime, datetime] | None:
         """Of the set-aside events that may be a branch's: the oldest's time, and its next try."""
         by_name = json.loads(self.set_aside) if self.set_aside else {}
@@ -150,7 +155,7 @@ def _read_branches(waits: Collection[Register]) -> list[list[BranchState]]:
     wanted = [
         claim.locate(branch.source) | {"n": n}
         for n, (claim, branch) in enumerate(branches)
-        if branch.listens
+        if branch.listens or branch.ends_with_source
     ]
     found = {row[0]: row[1:] for row in db.apply(_BRANCHES, wanted)}
     states = (BranchState(branch, *found.get(n, ())) for n, (_, branch) in enumerate(branches))

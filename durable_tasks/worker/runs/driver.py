@@ -1,4 +1,4 @@
-"""Drives one run on a task thread. Its commands go to the writer."""
+"""Drives one run in a worker. Its commands go to the writer."""
 
 import logging
 import threading
@@ -17,11 +17,15 @@ from durable_tasks.protocol.records import Record
 from durable_tasks.replay import announcements
 from durable_tasks.replay.core import steps
 from durable_tasks.replay.driver import Driver
-from durable_tasks.replay.run import run
+from durable_tasks.replay.side.host import Host
+from durable_tasks.states import Cancellation
 from durable_tasks.storage.postgres import db
+from durable_tasks.storage.runs.news import News
 from durable_tasks.values.raised import context_manager, members
 from durable_tasks.worker import connections
+from durable_tasks.worker.runs import task_thread
 from durable_tasks.worker.runs.abandoned import AbandonedThreads
+from durable_tasks.worker.runs.host import Side, WorkerHost
 from durable_tasks.worker.runs.task_thread import TaskThread
 
 logger = logging.getLogger("durable_tasks")
@@ -29,46 +33,58 @@ logger = logging.getLogger("durable_tasks")
 
 class WorkerDriver(Driver):
     def __init__(
-        self,
-        claim: Claim,
-        thread: TaskThread,
-        abandoned_threads: AbandonedThreads,
-        on_abandoned: Callable[[TaskThread], None],
+        self, claim: Claim, thread: TaskThread, abandoned_threads: AbandonedThreads, side: Side
     ) -> None:
+        """`thread` is the one on which it begins. Its steps and its later turns may have others."""
         super().__init__(claim, thread.connections)
         self.has_ended = False
-        self._thread = thread
+        self.host: WorkerHost | None = None
+        self._writer = thread.writer
+        self._presence = thread.presence
         self._abandoned_threads = abandoned_threads
-        self._on_abandoned = on_abandoned
+        self._side = side
+        self._heard: News | None = News(False, 0)
 
-    def run(self) -> None:
-        self._thread.drop_broken_connections()
-        try:
-            run(self)
-        finally:
-            self._thread.clean_up()
+    def needs_watching(self, since: float) -> bool:
+        return not self.has_ended and (self.side is not None or self.claim.confirmed_at < since)
+
+    def hear(self, news: News | None) -> None:
+        """From the watcher. None says that the claim is gone."""
+        if news == self._heard:
+            return
+        self._heard, claim = news, self.claim
+        claim.is_lost |= news is None
+        if news and news.is_asked_to_cancel and claim.cancellation is None:
+            claim.cancellation = Cancellation.REQUESTED
+        if self.side:
+            self.side.hear_news()
+
+    def make_host(self) -> Host:
+        self.host = WorkerHost(self._writer, self._side)
+        return self.host
 
     def execute(self, command: Command) -> Record | Reply:
-        return self._thread.writer.execute(command)
+        return self._writer.execute(command)
 
     def end_run(self, end: EndRun) -> None:
         self.has_ended = True
         if announcements.has_receivers(end):
             announcements.committed(end, self.execute(end))
         else:
-            self._thread.writer.post(end)
+            self._writer.post(end)
 
     def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
-        self._thread.drop_broken_connections()
-        db.act_for(self._thread.presence.id)
+        task_thread.current().drop_broken_connections()
+        db.act_for(self._presence.id)
         return super().execute_with(work)
 
-    def wants_back(self) -> bool:
-        return self._thread.presence.stopping.is_set()
+    def is_stopping(self) -> bool:
+        return self._presence.stopping.is_set()
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        outside = [wrapper for wrapper in self.connections if not wrapper.in_atomic_block]
-        self._thread.drop_broken_connections()
+        thread = task_thread.current()
+        outside = [wrapper for wrapper in thread.connections if not wrapper.in_atomic_block]
+        thread.drop_broken_connections()
         try:
             value = fn(*args, **kwargs)
         finally:
@@ -80,10 +96,10 @@ class WorkerDriver(Driver):
         return value
 
     @context_manager
-    def time_limit(self, limit: timedelta, overdue: Callable[[], EndRun]) -> Iterator[None]:
+    def time_limit(self, limit: timedelta, overdue: Callable[[], None]) -> Iterator[None]:
         # A thread cannot be interrupted, so the late attempt is failed from outside and left.
         decided = threading.Lock()
-        claim, thread = self.claim, self._thread
+        claim, thread = self.claim, task_thread.current()
         self._abandoned_threads.refuse_more(claim.task_name)
         step = f"{claim.task_name} {claim.execution_id}: step {current_step().key!r}"
 
@@ -95,8 +111,8 @@ class WorkerDriver(Driver):
                 for session in thread.sessions.values():
                     session.wrapper.execute_wrappers.insert(0, partial(_log_if_lost, step))
                     session.cut_off()
-                self.end_run(overdue())
-                self._on_abandoned(thread)
+                overdue()
+                thread.replace()
 
         timer = threading.Timer(min(limit.total_seconds(), threading.TIMEOUT_MAX), abandon)
         timer.daemon = True
@@ -119,7 +135,7 @@ class WorkerDriver(Driver):
         # Only an outage that the writer meets too is free. That one also holds the next attempt
         # back until it is over; any other needs the task's own backoff.
         self.execute(Confirm(self.claim))
-        return self._thread.missed_an_outage
+        return task_thread.current().missed_an_outage
 
 
 def _log_if_lost(step: str, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:

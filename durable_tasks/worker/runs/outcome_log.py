@@ -9,6 +9,7 @@ from durable_tasks.protocol.commands import (
     Continue,
     Finish,
     HandBack,
+    Look,
     Register,
     Reply,
     SaveStep,
@@ -36,11 +37,14 @@ def _level(command: Command, reply: Record | Reply) -> int | None:
     if isinstance(command, Finish):
         return logging.ERROR if command.status is Status.FAILED else logging.INFO
     if isinstance(command, SaveStep):
-        return logging.WARNING if command.record.status == Outcome.FAILED else None
+        return None if command.record.status == Outcome.SUCCEEDED else logging.WARNING
     if isinstance(command, Register):
-        race_settled = isinstance(reply, RaceRecord)
+        race_settled = isinstance(reply, RaceRecord) and not reply.is_open
         began = reply is Reply.SUSPENDED and command.address not in command.claim.history
         return logging.INFO if began or race_settled else None
+    if isinstance(command, Look):
+        is_new = any(wait.address not in command.claim.history for wait in command.waits)
+        return logging.INFO if reply is Reply.SUSPENDED and is_new else None
     if isinstance(command, HandBack):
         return logging.WARNING if command.crashed else logging.INFO if command.started else None
     return {BackOff: logging.WARNING, Continue: logging.INFO}.get(type(command))
@@ -54,12 +58,14 @@ def _words(command: Command, reply: Record | Reply) -> str:
             return f"failed: {_error(error)}\n{ErrorInfo.loads(error).traceback}".rstrip()
         case Finish(status=status):
             return "succeeded" if status is Status.SUCCEEDED else "was cancelled"
+        case SaveStep(due=timedelta() as delay) as step:
+            return f"{_attempt(step)}; next attempt in {humanize(delay)}"
         case SaveStep() as step:
             return f"{_attempt(step)}; it has no attempts left"
-        case BackOff(step=SaveStep() as step) if not step.record.is_open:
+        case BackOff(step=SaveStep() as step):
             return _words(step, reply)
-        case BackOff(step=SaveStep() as step, delay=delay):
-            return f"{_attempt(step)}; next attempt in {humanize(delay)}"
+        case Look(waits=waits):
+            return f"waits at {', '.join(repr(wait.address.key) for wait in waits[:8])}"
         case BackOff(error=None, delay=delay):
             return f"goes on backing off for {humanize(delay)}"
         case BackOff(error=error, delay=delay):

@@ -1,23 +1,46 @@
 """What a task thread keeps between runs: its connections, which each run leaves clean."""
 
+import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from django.core.cache import caches
 from django.db import connections as django_connections
 
 from durable_tasks.storage.postgres import db
 from durable_tasks.worker import connections
+from durable_tasks.worker.runs.abandoned import AbandonedThreads
 from durable_tasks.worker.runs.session_reset import Session
 from durable_tasks.worker.runs.writer import Writer
 from durable_tasks.worker.service import Presence
 
+T = TypeVar("T")
+
+_local = threading.local()
+
+
+def current() -> "TaskThread":
+    thread: TaskThread = _local.thread
+    return thread
+
 
 class TaskThread:
-    """Made on its thread."""
+    """Made on its thread. `replace` finds another in its place."""
 
-    def __init__(self, presence: Presence, writer: Writer) -> None:
+    def __init__(
+        self,
+        presence: Presence,
+        writer: Writer,
+        abandoned_threads: AbandonedThreads,
+        replace: Callable[[], None],
+    ) -> None:
+        _local.thread = self
         self.presence = presence
         self.writer = writer
+        self.replace = replace
+        self._abandoned_threads = abandoned_threads
+        self._cursors = 0
         self.connections = [django_connections[alias] for alias in django_connections]
         self.engine_connection = db.connection()
         self.sessions = {wrapper.alias: Session(wrapper) for wrapper in self.connections}
@@ -36,7 +59,25 @@ class TaskThread:
         """Whether the worker has met one since this thread last replaced its connection."""
         return self._outages != self._count_outages()
 
-    def clean_up(self) -> None:
+    @property
+    def is_in_the_middle(self) -> bool:
+        """Whether its present job has a transaction or a server-side cursor to lose."""
+        in_transaction = any(map(connections.left_in_transaction, self.connections))
+        return in_transaction or self._cursors != self._count_cursors()
+
+    def work(self, job: Callable[[], T]) -> T:
+        self.drop_broken_connections()
+        self._cursors = self._count_cursors()
+        try:
+            return job()
+        finally:
+            self._clean_up()
+
+    def end(self) -> None:
+        self._abandoned_threads.remove(self)
+        self.close_connections()
+
+    def _clean_up(self) -> None:
         for session in self.sessions.values():
             session.end_run()
         if django_connections.settings.keys() != self.sessions.keys():
@@ -63,6 +104,9 @@ class TaskThread:
             with suppress(Exception):
                 if (wrapper := django_connections[alias]).connection is not None:
                     connections.discard(wrapper)
+
+    def _count_cursors(self) -> int:
+        return sum(getattr(wrapper, "_named_cursor_idx", 0) for wrapper in self.connections)
 
     def _count_outages(self) -> int:
         return self.writer.outages + self.presence.dead_ends

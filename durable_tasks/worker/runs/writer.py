@@ -39,6 +39,8 @@ class _Pending:
     reply: Record | Reply = Reply.FENCED
     # The next thread's lock, which this command's thread releases once it is awake.
     wakes: "threading.Lock | None" = None
+    # In place of a thread that waits. It is called on the writer's.
+    on_reply: Callable[[Record | Reply], None] | None = None
 
 
 def _wake(batch: list[_Pending]) -> None:
@@ -49,6 +51,9 @@ def _wake(batch: list[_Pending]) -> None:
             pending.wakes, first = first, pending.replied
     if first:
         first.release()
+    for pending in batch:
+        if pending.on_reply:
+            pending.on_reply(pending.reply)
 
 
 class Writer(Service):
@@ -78,14 +83,15 @@ class Writer(Service):
         replied = threading.Lock()
         replied.acquire()
         pending = _Pending(command, command.size, replied)
-        if pending.size > sizes.LARGE or type(command) is Load:
-            self._pass_on(pending)
-        else:
-            self._take(pending)
+        self._route(pending)
         replied.acquire()
         if pending.wakes:
             pending.wakes.release()
         return pending.reply
+
+    def submit(self, command: Command, on_reply: Callable[[Record | Reply], None]) -> None:
+        """It never waits. `on_reply` must not either, nor raise."""
+        self._route(_Pending(command, command.size, on_reply=on_reply))
 
     def post(self, command: Command) -> None:
         """Without waiting, unless it is large: a heap of those would fill the memory."""
@@ -121,6 +127,12 @@ class Writer(Service):
             self._hand_out(batch, replies)
         self._batches.popleft()
         return 0
+
+    def _route(self, pending: _Pending) -> None:
+        if pending.size > sizes.LARGE or type(pending.command) is Load:
+            self._pass_on(pending)
+        else:
+            self._take(pending)
 
     def _take(self, pending: _Pending) -> None:
         self._inbox.append(pending)

@@ -1,0 +1,255 @@
+"""Runs an async body in turns. Each feeds it the outcomes that there are, one at a time."""
+
+import asyncio
+import inspect
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from django.core.exceptions import SynchronousOnlyOperation
+
+from durable_tasks.client import middleware
+from durable_tasks.exceptions import Cancelled, Suspended, UsageError
+from durable_tasks.replay import announcements, contexts
+from durable_tasks.replay.core.calls import Call, PatchCall
+from durable_tasks.replay.core.steps import StepCall
+from durable_tasks.replay.coroutines.cancels import Cancels
+from durable_tasks.replay.coroutines.loop import BodyLoop, Future, Task
+from durable_tasks.replay.driver import Driver, Then
+from durable_tasks.states import Outcome
+from durable_tasks.values.raised import leaves
+
+# How often a coroutine may catch `Suspended` and wait again, before it is left as it is.
+_UNWIND_ROUNDS = 100
+
+
+class _Waiter(Future):
+    """Where a coroutine waits for a call. Its result says whether `Cancelled` comes instead."""
+
+    # Set for a step that the body has returned without cancelling.
+    outlasts_cancel = False
+
+    def __init__(self, loop: BodyLoop, on_cancel: Callable[[], None]) -> None:
+        super().__init__(loop)
+        self.task = loop.current_task()
+        self._on_cancel = on_cancel
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.outlasts_cancel or not super().cancel(msg):
+            return False
+        self._on_cancel()
+        return True
+
+
+class _Outside(AbstractContextManager[None]):
+    """Django refuses queries where a loop runs, and the engine's and receivers' are no harm."""
+
+    def __enter__(self) -> None:
+        self._loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+
+    def __exit__(self, *exception: object) -> None:
+        asyncio._set_running_loop(self._loop)
+
+
+class AsyncBody:
+    outside = _Outside
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._replay = driver.replay
+        self._replay.takes_turns = True
+        self._side = driver.scheduler()
+        self._loop = BodyLoop(self._side.break_off)  # type: ignore[abstract]
+        self._cancels = Cancels(self._loop)
+        self.left_shield = self._cancels.left_shield
+        self._waiters: dict[Call, _Waiter] = {}
+        self._not_awaited: dict[Call, Coroutine[Any, Any, Any]] = {}
+        # Its value and its error. A task would take an exception that is falsy for none at all.
+        self._end: tuple[Any, BaseException | None] | None = None
+
+    def turns(self, body: Callable[[], Awaitable[Any]]) -> Generator[None, None, Any]:
+        """Yields whenever it has to wait. It may then be resumed on any thread."""
+        driver, has_begun = self._driver, False
+        contexts.branch_off()
+        while True:
+            with middleware.around_thread(driver.claim):
+                driver.body_thread = threading.get_ident()
+                try:
+                    if not has_begun:
+                        has_begun = True
+                        announcements.started(driver.claim)
+                        self._loop.create_task(self._main(body))
+                    if end := self._turn():
+                        value, error = end
+                        if error is not None:
+                            raise error
+                        self._unwind()
+                        return value
+                except BaseException:
+                    self._unwind()
+                    raise
+                finally:
+                    driver.body_thread = None
+            yield
+            contexts.move_in()
+
+    def perform(self, call: Call, then: Then) -> Coroutine[Any, Any, Any]:
+        made = self._not_awaited[call] = self._perform(call, then)
+        return made
+
+    async def _perform(self, call: Call, then: Then) -> Any:
+        del self._not_awaited[call]
+        driver, replay = self._driver, self._replay
+        if replay.stopped:
+            raise Suspended
+        if asyncio._get_running_loop() is not self._loop:
+            raise UsageError(
+                f"The call {call.address.key!r} was awaited outside the body. Await it there, and "
+                "pass its result to the step."
+            )
+        never_waits = call.is_spawned or type(call) is PatchCall
+        if replay.got_cancel and type(call) is not PatchCall and self._cancels.is_due():
+            raise replay.receive_cancel()
+        try:
+            with _Outside():
+                driver.start(call)
+                if never_waits:
+                    value = driver.wait(call)
+                else:
+                    self._side.begin(call)
+        except BaseException as error:
+            if driver.owns(error):
+                self._side.break_off(error)
+            raise
+        if not never_waits:
+            waiter = self._waiters[call] = _Waiter(self._loop, lambda: self._drop(call))
+            if await waiter:
+                raise replay.receive_cancel()
+            with _Outside():
+                value = driver.result(call)
+        value = then(value) if then else value
+        return await value if inspect.iscoroutine(value) else value
+
+    def _drop(self, call: Call) -> None:
+        del self._waiters[call]
+        causes = [each for each in (sys.exception(), self._loop.last_error) if each is not None]
+        self._side.drop(call, causes)
+
+    def _turn(self) -> tuple[Any, BaseException | None] | None:
+        """Returns how the body has ended, or None if it has to wait."""
+        while True:
+            self._loop.run_until_idle()
+            self._side.raise_trouble()
+            if self._end:
+                return self._end
+            if self._replay.stopped:
+                raise Suspended
+            if not self._waiters:
+                self._get_unstuck()
+            elif call := self._side.next_outcome():
+                self._feed(call)
+            else:
+                return None
+            self._loop.go_on()
+
+    def _feed(self, call: Call) -> None:
+        waiter = self._waiters.pop(call)
+        waiter.set_result(False)
+        if call.record and call.record.status == Outcome.CANCELLED and not self._replay.got_cancel:
+            others = [self._waiters.pop(each) for each in self._side.spread_cancel()]
+            for each in others:
+                each.set_result(True)
+            self._cancels.deliver(each.task for each in (waiter, *others) if each.task)
+
+    def _get_unstuck(self) -> None:
+        if self._cancels.carry_out_the_rest():
+            return
+        if self._replay.got_cancel:
+            raise self._replay.receive_cancel()
+        raise UsageError(
+            "Every coroutine of the body waits for something that no ctx call will bring, such as "
+            "an empty queue, a lock or a thread. Only ctx calls can wake a body."
+        )
+
+    async def _main(self, body: Callable[[], Awaitable[Any]]) -> None:
+        try:
+            try:
+                value = await body()
+            except BaseException as error:
+                if all(isinstance(each, Cancelled) for each in leaves(error)):
+                    await self._wind_down()
+                raise
+            await self._wind_down()
+            self._refuse_not_awaited()
+            self._end = value, None
+        except SynchronousOnlyOperation as error:
+            refusal = UsageError(
+                "An async body cannot query the database: a replay would read other data. "
+                "Do it in a step: `await ctx.step(key, fn)`."
+            )
+            refusal.__cause__ = error
+            self._end = None, refusal
+        except BaseException as error:
+            self._end = None, error
+
+    async def _wind_down(self) -> None:
+        """Cancel the tasks that it has left behind, once the steps that they await have ended."""
+        loop, spawned = self._loop, self._side.spawned
+        main, self._cancels.spares_shields = loop.current_task(), True
+        for call, waiter in self._waiters.items():
+            if isinstance(call, StepCall):
+                waiter.outlasts_cancel = True
+                spawned.steps.append(call)
+        left_behind: set[Task] = set()
+        while roots := [t for t in loop.tasks if t is not main and _is_root(t, main)]:
+            for task in roots:
+                task.cancel()
+            left_behind.update(roots)
+            await asyncio.wait(roots)
+        for task in loop.failed:
+            error = task._exception
+            is_unread = task._log_traceback or task in left_behind
+            if error and is_unread and not all(isinstance(e, Cancelled) for e in leaves(error)):
+                raise error
+        for call in spawned.last_calls():
+            with suppress(Cancelled):
+                await self.perform(call, None)
+        spawned.raise_unread()
+
+    def _refuse_not_awaited(self) -> None:
+        for call, made in self._not_awaited.items():
+            if (
+                inspect.getcoroutinestate(made) == inspect.CORO_CREATED
+                and not self._replay.cancelled
+            ):
+                raise UsageError(
+                    f"The {call.kind.KIND} {call.address.key!r} was never awaited, so it did not "
+                    "happen. Put `await` before the call."
+                )
+
+    def _unwind(self) -> None:
+        """End every coroutine with `Suspended`, as a plain body is ended."""
+        was_stopped, self._replay.stopped = self._replay.stopped, True
+        self._cancels.spares_all, loop = True, self._loop
+        for _ in range(_UNWIND_ROUNDS):
+            if not loop.tasks:
+                break
+            for task in loop.tasks:
+                waiter = task._fut_waiter  # type: ignore[attr-defined]
+                if waiter and not waiter.done() and not isinstance(waiter, asyncio.Task):
+                    waiter.set_exception(Suspended())
+            loop.go_on()
+            with suppress(UsageError):
+                loop.run_until_idle()
+        for made in self._not_awaited.values():
+            made.close()
+        self._replay.stopped = was_stopped
+
+
+def _is_root(task: Task, main: Task | None) -> bool:
+    """Whether no other task that is left behind has created it, and will see to it."""
+    creator = task.creator
+    return creator is None or creator is main or creator.done()

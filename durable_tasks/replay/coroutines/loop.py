@@ -1,0 +1,194 @@
+"""An event loop with no clock, no sockets and no threads, so that it does the same on every run."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextvars import Context, ContextVar, copy_context
+from itertools import count
+from typing import Any, NoReturn
+
+from durable_tasks.exceptions import UsageError
+from durable_tasks.replay import contexts
+
+_TIMER = (
+    "A timer of the event loop, as in asyncio.sleep(), asyncio.timeout() or asyncio.wait(timeout=),"
+    " cannot be replayed. Use `await ctx.sleep(key, duration)`, a wait's timeout=, or "
+    "ctx.using(timeout=) for a step."
+)
+_THREAD = (
+    "A thread, as in sync_to_async(), the async ORM or asyncio.to_thread(), cannot be replayed. "
+    "Do this in a step: `await ctx.step(key, fn)`."
+)
+_IO = (
+    "A socket, a subprocess or a signal cannot be replayed. Do this in a step: "
+    "`await ctx.step(key, fn)`."
+)
+# Callbacks in a row with no `ctx` call among them, past which the body is taken to be polling.
+MAX_CALLBACKS = 2_000_000
+
+# The thread on which a context was last used.
+_home: ContextVar[int] = ContextVar("durable_tasks.home", default=0)
+
+
+class Future(asyncio.Future[Any]):
+    """Hashed by when it was made, so that a set of them iterates alike on every run."""
+
+    def __init__(self, loop: "BodyLoop") -> None:
+        self._number = next(loop.numbers)
+        super().__init__(loop=loop)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class Task(asyncio.Task[Any]):
+    """Hashed like a `Future`. Its loop may put a cancel of it off."""
+
+    def __init__(
+        self, coro: Coroutine[Any, Any, Any], loop: "BodyLoop", name: str | None, context: Context
+    ) -> None:
+        self._number, self._body_loop, self.context = next(loop.numbers), loop, context
+        self.creator = loop.current_task()
+        # Whether the execution's cancel has passed it by, and is to be raised at its next call.
+        self.is_owed_cancel: bool = bool(self.creator and self.creator.is_owed_cancel)
+        # Whether it has been told of the execution's cancel, and may be compensating.
+        self.is_compensating = False
+        super().__init__(coro, loop=loop, name=name, context=context)
+
+    def __hash__(self) -> int:
+        return self._number
+
+    def cancel(self, msg: Any = None) -> bool:
+        return not self.done() and (self._body_loop.puts_off(self) or self.cancel_now(msg))
+
+    def cancel_now(self, msg: Any = None) -> bool:
+        self.is_owed_cancel = False
+        return super().cancel(msg)
+
+
+class BodyLoop(asyncio.AbstractEventLoop):
+    def __init__(self, on_refusal_elsewhere: Callable[[BaseException], None]) -> None:
+        self.numbers = count(1)
+        self.tasks: dict[Task, None] = {}
+        self.failed: list[Task] = []
+        # What a task has failed with since the last outcome, and others may be cancelled for.
+        self.last_error: BaseException | None = None
+        self.puts_off: Callable[[Task], bool] = lambda task: False
+        self.callbacks_left = MAX_CALLBACKS
+        self._on_refusal_elsewhere = on_refusal_elsewhere
+        self._ready: deque[asyncio.Handle] = deque()
+        self._parked: list[asyncio.Handle] = []
+        self._is_parking = False
+        self._thread: int | None = None
+
+    def run_until_idle(self) -> None:
+        ready, thread = self._ready, threading.get_ident()
+        self._thread = thread
+        asyncio._set_running_loop(self)
+        try:
+            while ready:
+                handle = ready.popleft()
+                if handle.cancelled():
+                    continue
+                context: Context = handle._context  # type: ignore[attr-defined]
+                if context.get(_home) != thread:
+                    context.run(_move_in, thread)
+                handle._run()
+                self._is_parking = False
+                self.callbacks_left -= 1
+                if self.callbacks_left < 0:
+                    raise UsageError(
+                        "The body keeps the event loop busy without making a ctx call, as a loop "
+                        "around asyncio.sleep(0) does. Await the task, or an asyncio.Event."
+                    )
+        finally:
+            self._thread = None
+            asyncio._set_running_loop(None)
+
+    def park(self) -> None:
+        """What this callback schedules waits for `go_on`: anyio retries a cancel without end."""
+        self._is_parking = self.current_task() is None
+
+    def go_on(self) -> None:
+        """Something has happened from outside."""
+        self._ready.extend(self._parked)
+        self._parked.clear()
+        self.last_error, self.callbacks_left = None, MAX_CALLBACKS
+
+    def current_task(self) -> Task | None:
+        task = asyncio.current_task(self)
+        return task if isinstance(task, Task) else None
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        (self._parked if self._is_parking else self._ready).append(handle)
+        return handle
+
+    def call_soon_threadsafe(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        if threading.get_ident() == self._thread:
+            return self.call_soon(callback, *args, context=context)
+        self._on_refusal_elsewhere(UsageError(_THREAD))
+        return asyncio.Handle(callback, args, self, context)
+
+    def create_future(self) -> Future:
+        return Future(self)
+
+    def create_task(  # type: ignore[override]
+        self,
+        coro: Coroutine[Any, Any, Any],
+        *,
+        name: str | None = None,
+        context: Context | None = None,
+        eager_start: bool | None = None,
+    ) -> Task:
+        task = Task(coro, self, name, copy_context() if context is None else context)
+        self.tasks[task] = None
+        task.add_done_callback(self._note_end, context=task.context)
+        return task
+
+    def _note_end(self, task: Task) -> None:
+        del self.tasks[task]
+        # Asking for it would mark it as read.
+        if (error := task._exception) is not None:
+            self.failed.append(task)
+            self.last_error = error
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        """Only a callback's error matters. The body's end sees to failures that nobody has read."""
+        if "handle" in context:
+            self._on_refusal_elsewhere(context["exception"])
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return self._thread is not None
+
+    def is_closed(self) -> bool:
+        return False
+
+
+def _move_in(thread: int) -> None:
+    contexts.move_in()
+    _home.set(thread)
+
+
+def _refusing(message: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise UsageError(message)
+
+    return refuse
+
+
+for _name, _method in vars(asyncio.AbstractEventLoop).items():
+    if callable(_method) and not _name.startswith("_") and _name not in vars(BodyLoop):
+        _is_timer, _is_thread = _name in ("time", "call_later", "call_at"), "executor" in _name
+        setattr(BodyLoop, _name, _refusing(_TIMER if _is_timer else _THREAD if _is_thread else _IO))
