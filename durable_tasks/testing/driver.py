@@ -96,6 +96,7 @@ class KitDriver(Driver):
                 stack.enter_context(connection.execute_wrapper(self._watch_statement))
             for imitation in self._imitations:
                 stack.enter_context(imitation.applied())
+            stack.callback(self._abandon)
             with suppress(_Violation):
                 run(self)
         if complaint := self._violation or self._tally.run(self.claim, restarted=self._restarted):
@@ -160,7 +161,9 @@ class KitDriver(Driver):
                 f"a replay did not repeat the {kind} {key!r}. Keys, and "
                 "the way through the body, must depend only on arguments and recorded results."
             )
-        self._restarted |= self._strict and self._recorded
+        # A restart would run an attempt that is under way a second time.
+        is_attempting = bool(self.side and self.side.is_attempting)
+        self._restarted |= self._strict and self._recorded and not is_attempting
         return self._restarted
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -187,7 +190,12 @@ class KitDriver(Driver):
         if step.key in self._script.crashes:
             self._script.crashes.remove(step.key)
             self._restarted = True
+            self._abandon()
             raise Suspended
+
+    def _abandon(self) -> None:
+        if self.side:
+            self.side.abandon()
 
     @context_manager
     def time_limit(self, limit: timedelta, overdue: Callable[[], None]) -> Iterator[None]:

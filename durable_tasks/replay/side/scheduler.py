@@ -38,7 +38,7 @@ class RunDriver(Surroundings, Protocol):
 
 
 class Scheduler:
-    """Its methods are for the body's thread, except `break_off` and `hear_news`."""
+    """Its methods are for the body's thread, except where they say otherwise."""
 
     def __init__(self, driver: RunDriver, replay: Replay, host: Host, claimed_at: float) -> None:
         self.host = host
@@ -156,8 +156,12 @@ class Scheduler:
             return calls
 
     def break_off(self, error: BaseException) -> None:
-        """End the run with this, whatever the body makes of it."""
+        """From any thread: end the run with this, whatever the body makes of it."""
         self._board.handle(partial(self._board.break_off, error))
+
+    def abandon(self) -> None:
+        """From any thread, as if the process had died: attempts stop, and no more is stored."""
+        self._board.handle(self._steps.abandon)
 
     def hear_news(self) -> None:
         """From any thread: something has arrived, a cancel was asked for or the claim is lost."""
@@ -178,8 +182,7 @@ class Scheduler:
             with board.lock:
                 if is_gone := board.is_gone or board.claim.is_lost:
                     self._steps.stop_spawned()
-                running = any(attempt.has_begun for attempt in self._steps.running)
-                is_quiet = is_gone or not (running or board.in_flight)
+                is_quiet = is_gone or not (self.is_attempting or board.in_flight)
             self._announce()
             if board.trouble is not None and self._driver.owns(board.trouble):
                 raise board.trouble
@@ -190,6 +193,11 @@ class Scheduler:
     def left_unread(self) -> list[Call]:
         """The calls whose outcome the body has cancelled, or has ended without."""
         return [*self._cancelled, *self._outcomes.awaited, *self.spawned.unread()]
+
+    @property
+    def is_attempting(self) -> bool:
+        with self._board.lock:
+            return any(attempt.has_begun for attempt in self._steps.running)
 
     @property
     def has_claim(self) -> bool:

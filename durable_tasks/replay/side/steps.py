@@ -117,6 +117,11 @@ class Steps:
             if attempt.step.is_spawned:
                 attempt.stop()
 
+    def abandon(self) -> None:
+        self._board.is_gone = True
+        while self.running:
+            self.running.pop().stop()
+
     # For the attempts.
 
     def may_begin(self, attempt: SideAttempt) -> bool:
