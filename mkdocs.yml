@@ -16,6 +16,8 @@ nav:
       - replay.md
       - events.md
       - races.md
+      - side-by-side.md
+      - async-bodies.md
       - composition.md
       - cancellation.md
       - testing.md

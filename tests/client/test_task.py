@@ -89,10 +89,6 @@ def test_a_factory_called_twice_by_a_late_import_is_an_error(durable, tmp_path, 
     assert handle.result() == "card"
 
 
-async def coroutine(ctx):
-    pass
-
-
 async def async_generator(ctx):
     yield
 
@@ -113,12 +109,22 @@ def wrapped(fn):
     return wrapper
 
 
+def test_an_async_body_is_recognised_under_a_plain_wrapper(db, durable):
+    @task
+    @wrapped
+    async def body(ctx):
+        return await ctx.step("sum", sum, [1, 2])
+
+    handle = body.start()
+    durable.drain()
+
+    assert handle.result(0) == 3
+
+
 @pytest.mark.parametrize(
     ("body", "fix"),
     [
-        (coroutine, r"async.*plain def.*ctx\.step"),
-        (async_generator, r"async.*plain def.*ctx\.step"),
-        (wrapped(coroutine), r"async.*plain def.*ctx\.step"),
+        (async_generator, "generator.*without yield"),
         (generator, "generator.*without yield"),
         (wrapped(generator), "generator.*without yield"),
         (without_context, r"def without_context\(ctx, \.\.\.\)"),

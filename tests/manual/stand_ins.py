@@ -10,8 +10,9 @@ import durable_tasks
 from durable_tasks import Event, task
 
 FUNCTIONS = """
-add_ledger_entry charge confirm deposit escalate forward notify_finance pay post_card refund
-release render reserve screen send_digest_up_to send_receipt send_reminder withdraw write_page
+add_ledger_entry ask_model charge confirm deposit escalate fetch_offer forward notify_finance pay
+post_card refund release render reserve screen send_digest_up_to send_receipt send_reminder
+withdraw write_page
 """
 TASKS = "import_row reindex send_invoice send_report ship write_audit_log"
 
