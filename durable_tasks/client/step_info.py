@@ -23,6 +23,10 @@ current: "ContextVar[StepInfo | None]" = ContextVar("durable_tasks.step", defaul
 class RunningAttempt(Protocol):
     """What the engine does for a step's function."""
 
+    # It has been cancelled or has timed out, and nothing more of it counts.
+    is_over: bool
+    has_timed_out: bool
+
     def send(self, report: Report) -> Record | Reply: ...
     def is_cancelled(self) -> bool: ...
     def last_checkpoint(self) -> Any: ...

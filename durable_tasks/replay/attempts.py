@@ -44,10 +44,14 @@ class Watch:
         self._attempt = attempt
         self._driver = driver
         self._resume_from = attempt.step.checkpoint
-        # It has been cancelled or has timed out, and nothing more of it counts.
-        self.is_over = False
+        self.started = time.monotonic()
+        self.is_over = self.has_timed_out = False
         # Whether the function has been told of a cancel of the execution.
         self.saw_cancel = False
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
 
     def send(self, report: Report) -> Record | Reply:
         return self._driver.execute(report)
@@ -74,7 +78,7 @@ class Watch:
             raise UsageError(
                 "checkpoint() would block the event loop. Use `await step.acheckpoint(value)`."
             )
-        command = self._attempt.reached(value)
+        command = self._attempt.reached(value, self.elapsed)
         if self.is_over or self._driver.execute(command) is not Reply.DONE:
             raise AttemptEnded
         if isinstance(command.record, StepRecord) and not self.is_over:
@@ -97,7 +101,6 @@ class Running:
         self.driver = driver
         self.watch = Watch(attempt, driver)
         self.info = StepInfo(attempt.claim, self.step.address, attempt.number, self.watch)
-        self.started = time.monotonic()
 
     def run(self, overdue: Callable[[SaveStep], None]) -> None:
         """On this thread. Should that be left behind, another one calls `overdue`."""
@@ -122,8 +125,8 @@ class Running:
         return outcome
 
     def returned(self, value: Any) -> SaveStep:
-        elapsed = time.monotonic() - self.started
-        self.outcome = self.attempt.returned(value, elapsed, cut_short=self.watch.saw_cancel)
+        watch = self.watch
+        self.outcome = self.attempt.returned(value, watch.elapsed, cut_short=watch.saw_cancel)
         return self.outcome
 
     def raised(self, error: BaseException) -> None:
@@ -140,11 +143,11 @@ class Running:
         return error
 
     def failure(self, error: BaseException) -> SaveStep:
-        return self.attempt.raised(error, time.monotonic() - self.started)
+        return self.attempt.raised(error, self.watch.elapsed)
 
     def timed_out(self) -> SaveStep:
         assert self.step.policy.timeout
-        self.watch.is_over = True
+        self.watch.has_timed_out = self.watch.is_over = True
         return self.failure(too_late(self.step.policy.timeout))
 
     def _call(self, overdue: Callable[[SaveStep], None]) -> SaveStep:

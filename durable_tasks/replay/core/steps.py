@@ -61,11 +61,11 @@ class StepCall(Call):
         record = StepRecord.new(status=Outcome.OPEN, fingerprint=self.digest)
         return Save(claim, self.address, record)
 
-    def cancelled(self, claim: Claim, attempts: int) -> Save:
+    def cancelled(self, claim: Claim, attempts: int, elapsed: float) -> Save:
         record = StepRecord.new(
             status=Outcome.FAILED, error=STEP_CANCELLED, attempts=attempts, fingerprint=self.digest
         )
-        return Save(claim, self.address, record)
+        return Save(claim, self.address, record, elapsed=elapsed)
 
     def read(self, record: StepRecord) -> Any:
         self.is_excused = True
@@ -107,9 +107,9 @@ class Attempt(Command):
         record = StepRecord.of(status, self.number, self.step.digest, ErrorInfo.of(error))
         return SaveStep(self.claim, self.step.address, record, due=delay, elapsed=elapsed)
 
-    def reached(self, value: Any) -> Checkpoint:
+    def reached(self, value: Any, elapsed: float) -> Checkpoint:
         record = StepRecord.at(encode(value, "the checkpoint"), self.number, self.step.digest)
-        return Checkpoint(self.claim, self.step.address, record)
+        return Checkpoint(self.claim, self.step.address, record, elapsed=elapsed)
 
     def back_off(self, failure: SaveStep) -> BackOff:
         """Store the failure and end the run, until the next attempt is due."""

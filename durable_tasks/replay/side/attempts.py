@@ -85,7 +85,7 @@ class SideAttempt(Running):
 
     def _begin(self) -> bool:
         with self._board.lock:
-            self.has_begun, self.started = self._owner.may_begin(self), time.monotonic()
+            self.has_begun, self.watch.started = self._owner.may_begin(self), time.monotonic()
         if not self.has_begun:
             self._end(None)
         return self.has_begun

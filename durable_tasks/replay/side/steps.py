@@ -196,14 +196,15 @@ class Steps:
 
     def _store_cancel(self, step: StepCall) -> None:
         board, state = self._board, self._states[step]
-        attempts = step.record.attempts if step.record else 0
+        attempts, elapsed = step.record.attempts if step.record else 0, 0.0
         self._paused.pop(step, None)
         if attempt := state.attempt:
-            attempts += attempt.has_begun
+            if attempt.has_begun:
+                attempts, elapsed = attempts + 1, attempt.watch.elapsed
             self.running.discard(attempt)
             attempt.stop()
         state.attempt = None
-        board.line.send(step.cancelled(board.claim, attempts), self.reserve(step))
+        board.line.send(step.cancelled(board.claim, attempts, elapsed), self.reserve(step))
 
     def _pause(self, step: StepCall, delay: timedelta) -> None:
         if delay <= timedelta(0) or not (step.record and step.record.deadline):

@@ -129,20 +129,20 @@ def _fire(only: str | None) -> int:
     return count
 
 
-_IS_PAUSED = """
+_PAUSES = "execution_id = %(id)s::uuid AND status = 'open' AND kind IN ('sleep', 'step')"
+
+# A waiting execution may be due only for a timeout, which is no pause.
+_IS_PAUSED = f"""
 SELECT id FROM durable_tasks_execution execution
-WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND parked_behind IS NULL
-AND NOT EXISTS (
-    SELECT FROM durable_tasks_step
-    WHERE execution_id = %(id)s::uuid AND continuation = execution.continuation
-        AND status = 'open' AND kind NOT IN ('sleep', 'step')
+WHERE id = %(id)s::uuid AND wake_at IS NOT NULL AND NOT held AND parked_behind IS NULL AND (
+    status = 'pending' OR EXISTS (
+        SELECT FROM durable_tasks_step
+        WHERE {_PAUSES} AND continuation = execution.continuation AND deadline IS NOT NULL
+    )
 )
 """
 
-_END_PAUSES = f"""
-UPDATE durable_tasks_step SET deadline = {NOW}
-WHERE execution_id = %(id)s::uuid AND status = 'open' AND deadline > {NOW}
-"""
+_END_PAUSES = f"UPDATE durable_tasks_step SET deadline = {NOW} WHERE {_PAUSES} AND deadline > {NOW}"
 
 
 def run_now(execution_id: UUID) -> bool:
