@@ -26,14 +26,20 @@ class Background:
             raise self.failure()
 
     def peak_mib(self) -> float:
-        """The most resident memory that it has ever held. Linux only, like `cpu_seconds`."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        """The most resident memory that it has ever held. Linux only, like those below."""
+        return self._status("VmHWM") / 1024
+
+    def threads(self) -> int:
+        return self._status("Threads")
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         user, system = map(int, fields[11:13])
         return (user + system) / os.sysconf("SC_CLK_TCK")
+
+    def _status(self, name: str) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{name}:\s*(\d+)", status)[0])
 
 
 @contextmanager

@@ -28,9 +28,10 @@ class Database(NamedTuple):
 class System(ABC):
     """One system on one database.
 
-    Each defines as many of three tasks as it can. They take one integer: `no_op` returns it,
-    `steps` runs that many steps and returns their number, and `waiter` waits for the event with
-    that number and returns the time at which it went on.
+    Each defines as many of four tasks as it can. They take one integer: `no_op` returns it,
+    `steps` runs that many steps and returns their number, `gathered` does the same with async steps
+    side by side, and `waiter` waits for the event with that number and returns the time at which
+    it went on.
     """
 
     def __init__(self, database: Database, settings: Settings) -> None:

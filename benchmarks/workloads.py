@@ -1,15 +1,17 @@
-"""The five workloads, written once for every system. Each checks its outcome in the database."""
+"""The workloads, written once for every system. Each checks its outcome in the database."""
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median, quantiles
+from typing import Any
 
 from benchmarks.checks import require
 from benchmarks.results import Figures
 from benchmarks.system import System
 
 STEPS_PER_TASK = 10
+GATHERED_PER_TASK = 100
 WAVE = 1_000
 # Calls that are made first and not timed, while connections open and statements get prepared.
 WARM_UP = 10
@@ -19,14 +21,16 @@ IDLE_GAP = (0.03, 0.05)
 
 
 def no_ops(system: System, count: int) -> Figures:
-    _work_off(system, "no_op", list(range(count)))
+    _echo(system, "no_op", list(range(count)))
     return _rate(count, system.seconds_at_work())
 
 
 def steps(system: System, count: int) -> Figures:
-    _work_off(system, "steps", [STEPS_PER_TASK] * count)
-    require(system.recorded_steps() == count * STEPS_PER_TASK, "every step is stored")
-    return _rate(count * STEPS_PER_TASK, system.seconds_at_work())
+    return _steps(system, "steps", count, STEPS_PER_TASK)
+
+
+def gathered(system: System, count: int) -> Figures:
+    return _steps(system, "gathered", count, GATHERED_PER_TASK)
 
 
 def wake_ups(system: System, count: int) -> Figures:
@@ -71,13 +75,13 @@ def latency(system: System, count: int) -> Figures:
         system.until_count("succeeded", len(numbers))
     delays = [(woke - at) * 1000 for at, woke in zip(sent, system.results(), strict=True)]
     require(min(delays) > 0, "each woke after its emit")
-    timed = delays[WARM_UP:]
-    return {"median_ms": median(timed), "p99_ms": quantiles(timed, n=100, method="inclusive")[-1]}
+    return percentiles(delays[WARM_UP:])
 
 
 WORKLOADS: dict[str, Callable[[System, int], Figures]] = {
     "no-ops": no_ops,
     "steps": steps,
+    "gathered": gathered,
     "wake-ups": wake_ups,
     "starts": starts,
     "latency": latency,
@@ -90,12 +94,27 @@ def suspend(system: System, task: str, numbers: range) -> None:
     system.analyze()
 
 
-def _work_off(system: System, task: str, arguments: list[int]) -> None:
+def percentiles(ms: Sequence[float]) -> Figures:
+    return {"median_ms": median(ms), "p99_ms": quantiles(ms, n=100, method="inclusive")[-1]}
+
+
+def work_off(system: System, task: str, arguments: Sequence[int]) -> list[Any]:
+    """Queue them all, then start a worker. Returns their results."""
     system.enqueue(task, arguments)
     system.analyze()
     with system.worker():
         system.until_count("succeeded", len(arguments))
-    require(system.results() == arguments, "every task has its result")
+    return system.results()
+
+
+def _echo(system: System, task: str, arguments: list[int]) -> None:
+    require(work_off(system, task, arguments) == arguments, "every task has its result")
+
+
+def _steps(system: System, task: str, count: int, each: int) -> Figures:
+    _echo(system, task, [each] * count)
+    require(system.recorded_steps() == count * each, "every step is stored")
+    return _rate(count * each, system.seconds_at_work())
 
 
 def _rate(count: int, seconds: float) -> Figures:

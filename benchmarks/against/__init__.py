@@ -1,1 +1,1 @@
-"""The five workloads on the working tree and on another revision, in turns."""
+"""The workloads on the working tree and on another revision, in turns."""

@@ -1,21 +1,21 @@
 """Measure the working tree and another git revision in turns. Nothing is stored."""
 
 import argparse
-import json
 import os
 import sys
-import tempfile
 from collections.abc import Collection
 from statistics import median
 
 import django
 
-from benchmarks.lab import Lab, open_lab
+from benchmarks.against.revision import measure_on
+from benchmarks.lab import open_lab
 from benchmarks.report.figures import Spread, number, table
-from benchmarks.system import Settings
 from scripts.entry import run_script
-from scripts.errors import SetupError
 from scripts.revisions import WORKING_TREE, Revision, exported
+
+# An earlier revision may have no async bodies.
+ON_REQUEST = {"gathered"}
 
 
 def main() -> int:
@@ -32,14 +32,15 @@ def main() -> int:
     options = _parse(OURS)
     rows = []
     with exported(options.against) as other, open_lab(quick=options.quick) as lab:
-        for workload in options.workloads or OURS:
+        for workload in options.workloads or [name for name in OURS if name not in ON_REQUEST]:
             for who in OURS[workload]:
                 figure, unit = ("median_ms", "ms") if workload == "latency" else ("rate", "per s")
                 sides: dict[Revision, list[float]] = {other: [], WORKING_TREE: []}
                 for turn in range(options.rounds):
                     # Neither always runs first.
                     for revision in list(sides)[:: -1 if turn % 2 else 1]:
-                        found = _measure(lab, revision, workload, who.amount, who.settings)[figure]
+                        figures = measure_on(revision, lab, workload, who.amount, who.settings)
+                        found = figures[figure]
                         sides[revision].append(found)
                         print(f"  {workload}, {who.name}, {revision.name}: {number(found)} {unit}")
                 old, new = (Spread(median(each), min(each), max(each)) for each in sides.values())
@@ -51,18 +52,6 @@ def main() -> int:
         f"Medians and ranges of {options.rounds}. Under a ratio of 1, the working tree is slower."
     )
     return 0
-
-
-def _measure(
-    lab: Lab, revision: Revision, workload: str, amount: int, settings: Settings
-) -> dict[str, float]:
-    with lab.empty_database() as url, tempfile.NamedTemporaryFile("r") as output:
-        arguments = [workload, str(lab.size(amount)), json.dumps(settings), output.name]
-        variables = {"BENCH_DATABASE_URL": url}
-        with revision.start("benchmarks.against.measure", *arguments, variables=variables) as run:
-            if run.wait():
-                raise SetupError(f"{workload} failed on {revision.name}. Its error is above.")
-        return dict(json.load(output))
 
 
 def _parse(workloads: Collection[str]) -> argparse.Namespace:

@@ -13,16 +13,18 @@ from scripts.entry import run_script
 
 def main() -> int:
     django.setup()
+    from benchmarks.ours.replays import replays
     from benchmarks.ours.system import Ours
     from benchmarks.system import Database
     from benchmarks.workloads import WORKLOADS
 
     workload, amount, settings, output = sys.argv[1:]
     url = os.environ["BENCH_DATABASE_URL"]
+    measure = replays if workload == "replays" else WORKLOADS[workload]
     Ours.install(url, Path())
     gc.freeze()
     with Ours(Database(url, url), json.loads(settings)) as system:
-        Path(output).write_text(json.dumps(WORKLOADS[workload](system, int(amount))))
+        Path(output).write_text(json.dumps(measure(system, int(amount))))
     return 0
 
 

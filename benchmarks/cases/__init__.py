@@ -6,13 +6,27 @@ from benchmarks.cases import (
     floors,
     idle,
     million,
+    plain_bodies,
     processes,
     races,
+    side_by_side,
     tenfold,
     vacuum,
 )
 
 # The ones that write the most come last, where the disk's recovery disturbs nothing.
-_MODULES = (compared, floors, races, tenfold, processes, idle, vacuum, broadcast, million)
+_MODULES = (
+    compared,
+    floors,
+    side_by_side,
+    plain_bodies,
+    races,
+    tenfold,
+    processes,
+    idle,
+    vacuum,
+    broadcast,
+    million,
+)
 CASES = {case.name: case for module in _MODULES for case in module.CASES}
-SWEEPS = {case.name: case for case in compared.SWEEPS}
+SWEEPS = {case.name: case for module in (compared, side_by_side) for case in module.SWEEPS}

@@ -1,4 +1,4 @@
-"""Who runs each of the five workloads, with which settings and how much work.
+"""Who runs each workload, with which settings and how much work.
 
 The amounts differ so that every timed part lasts a second or two.
 """
@@ -45,6 +45,7 @@ DIRECT = {
         absurd(160, clients=2, batch_size=10),
         dbos(120, threads=2),
     ],
+    "gathered": [*OURS["gathered"], dbos(12, threads=2)],
     "wake-ups": [
         *OURS["wake-ups"],
         absurd(1_000, clients=2, batch_size=50),

@@ -1,4 +1,4 @@
-"""This project's settings and amounts of work in the five workloads. It imports no peer."""
+"""This project's settings and amounts of work in the workloads. It imports no peer."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,9 @@ def defaults(count: int) -> Contestant:
 OURS = {
     "no-ops": [tuned(15_000), defaults(8_000)],
     "steps": [tuned(1_200), defaults(600)],
+    "gathered": [tuned(120), defaults(120)],
     "wake-ups": [tuned(2_000), defaults(2_000)],
     "starts": [defaults(STARTS)],
     "latency": [defaults(LATENCY_SAMPLES)],
+    "replays": [defaults(3_000)],
 }

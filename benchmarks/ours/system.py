@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -41,7 +42,8 @@ class Ours(System):
         connection.close()
 
     def enqueue(self, task: str, arguments: Sequence[int]) -> None:
-        getattr(tasks, task).start_many((argument,) for argument in arguments)
+        module = tasks if hasattr(tasks, task) else import_module("benchmarks.ours.async_tasks")
+        getattr(module, task).start_many((argument,) for argument in arguments)
 
     def start(self, number: int) -> None:
         tasks.no_op.start(number)

@@ -1,8 +1,13 @@
 import time
+from typing import Any, TypeVar
 
 from durable_tasks import Context, Event, task
 
+T = TypeVar("T")
+Replayed = dict[str, Any]
+
 IO_SECONDS = 0.05
+REPLAYS = 5
 
 
 class Ping(Event):
@@ -13,7 +18,7 @@ class Pong(Event):
     number: int
 
 
-def identity(value: int) -> int:
+def identity(value: T) -> T:
     return value
 
 
@@ -50,6 +55,18 @@ def long_history(ctx: Context, count: int) -> int:
     total = sum(ctx.step("step", identity, 1) for _ in range(count))
     ctx.sleep("replay-it-all", "20ms")
     return total
+
+
+@task
+def replayed(ctx: Context, count: int) -> Replayed:
+    """Its `runs` say when each replay began, and when it got past the wait that had ended."""
+    began = time.time()
+    ran_at = [ctx.step("step", time.time) for _ in range(count)]
+    runs = []
+    for number in range(REPLAYS):
+        ctx.wait_for_event("again", Ping.where(number=number))
+        runs.append(ctx.step("times", identity, [began, time.time()]))
+    return {"steps": len(ran_at), "last_step_at": max(ran_at), "runs": runs}
 
 
 @task

@@ -1,5 +1,6 @@
 """DBOS. Settings: `coroutines`, `polling_interval_sec`, `pool_pre_ping` and keys of its config."""
 
+import asyncio
 import json
 import signal
 import sys
@@ -97,6 +98,14 @@ def _define_functions() -> None:
     @DBOS.workflow(name="steps")
     def steps(count: int) -> int:
         return sum(step() for _ in range(count))
+
+    @DBOS.step()
+    async def async_step() -> int:
+        return 1
+
+    @DBOS.workflow(name="gathered")
+    async def gathered(count: int) -> int:
+        return sum(await asyncio.gather(*(async_step() for _ in range(count))))
 
     @DBOS.workflow(name="waiter")
     def waiter(number: int) -> float:

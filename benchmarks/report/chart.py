@@ -1,4 +1,4 @@
-"""The five workloads as bars, in one SVG."""
+"""The compared workloads as bars, in one SVG."""
 
 from collections.abc import Iterator
 

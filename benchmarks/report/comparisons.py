@@ -29,6 +29,7 @@ class Measure(NamedTuple):
 MEASURES = [
     Measure("no-ops", "No-op tasks a second", "rate", 8),
     Measure("steps", "Durable steps a second", "rate", 5),
+    Measure("gathered", "Gathered async steps a second", "rate", 5),
     Measure("wake-ups", "Wake-ups a second", "rate", 3),
     Measure("starts", "Single starts a second", "rate", 1.2),
     Measure("latency", "Idle latency, median ms", "median_ms", 1),

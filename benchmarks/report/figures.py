@@ -26,6 +26,11 @@ def spread(series: Series | None, figure: str) -> Spread | None:
     return Spread(median(values), min(values), max(values)) if values else None
 
 
+def median_ratio(top: Series | None, bottom: Series | None, figure: str) -> float | None:
+    above, below = spread(top, figure), spread(bottom, figure)
+    return above.median / below.median if above and below else None
+
+
 def cell(series: Series | None, figure: str) -> str:
     if series and series.error:
         return f"failed ({series.error})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from benchmarks.report.figures import cell, number, spread, table, verdict
+from benchmarks.report.figures import cell, median_ratio, number, spread, table, verdict
 from benchmarks.results import Results, Series
 
 Row = list[str]
@@ -31,13 +31,17 @@ def tenfold(results: Results) -> str:
             if spread(large, "parent_runs"):
                 runs = f"{cell(small, 'parent_runs')} and {cell(large, 'parent_runs')}"
                 title += f"; the parent ran {runs} times"
-            row = [title, cell(small, "seconds"), cell(large, "seconds"), "", ""]
-            if ratio := _ratio(large, small, "seconds"):
-                row[3:] = number(ratio), verdict(f"at most {TENFOLD_LIMIT}", ratio <= TENFOLD_LIMIT)
-            rows.append(row)
+            rows.append([title, *tenfold_cells(small, large, "seconds")])
     return table(
         ["Ten times the size", "Seconds, small", "Seconds, large", "Ratio", "Target"], rows
     )
+
+
+def tenfold_cells(small: Series | None, large: Series | None, figure: str) -> Row:
+    row = [cell(small, figure), cell(large, figure), "", ""]
+    if ratio := median_ratio(large, small, figure):
+        row[2:] = number(ratio), verdict(f"at most {TENFOLD_LIMIT}", ratio <= TENFOLD_LIMIT)
+    return row
 
 
 def million(results: Results) -> str:
@@ -52,7 +56,7 @@ def million(results: Results) -> str:
         ("Idle latency, median ms", "median_ms"),
     ):
         row = [title, cell(empty, figure), cell(crowded, figure), "", ""]
-        if ratio := _ratio(crowded, empty, figure):
+        if ratio := median_ratio(crowded, empty, figure):
             loss = ratio - 1 if figure == "median_ms" else 1 - ratio
             target = f"at most {CROWDED_TOLERANCE:.0%} worse"
             row[3:] = f"{ratio - 1:+.0%}", verdict(target, loss <= CROWDED_TOLERANCE)
@@ -86,7 +90,7 @@ def _processes(entries: dict[str, Series]) -> Iterator[Row]:
     one, four = entries.get("1"), entries.get("4")
     yield ["50 ms steps a second, 1 process", cell(one, "rate"), ""]
     yield ["50 ms steps a second, 4 processes", cell(four, "rate"), ""]
-    if gain := _ratio(four, one, "rate"):
+    if gain := median_ratio(four, one, "rate"):
         target = verdict(f"at least {FOUR_PROCESSES_GAIN}", gain >= FOUR_PROCESSES_GAIN)
         yield ["4 processes against 1", number(gain), target]
 
@@ -123,11 +127,6 @@ def _broadcast(entries: dict[str, Series]) -> Iterator[Row]:
         # The case fails if a worker is taken for dead.
         target = verdict(f"no worker reaped (lease {cell(series, 'lease')} s)", True)
         yield ["Oldest heartbeat seen meanwhile, seconds", cell(series, "longest_silence"), target]
-
-
-def _ratio(top: Series | None, bottom: Series | None, figure: str) -> float | None:
-    above, below = spread(top, figure), spread(bottom, figure)
-    return above.median / below.median if above and below else None
 
 
 def _memory_verdict(series: Series | None) -> str:

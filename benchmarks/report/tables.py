@@ -1,6 +1,6 @@
 """Every table, by the name of its place in the page."""
 
-from benchmarks.report import comparisons, scale
+from benchmarks.report import comparisons, scale, side_by_side
 from benchmarks.report.figures import cell, table
 from benchmarks.results import Results
 
@@ -19,6 +19,9 @@ def render(results: Results) -> dict[str, str]:
         "floors": _floors(results),
         "ratios": comparisons.ratios(results),
         "delayed": comparisons.ratios(results, comparisons.DELAYED),
+        "at-once": side_by_side.at_once(results),
+        "replays": side_by_side.replays(results),
+        "plain-bodies": side_by_side.plain_bodies(results),
         "million": scale.million(results),
         "tenfold": scale.tenfold(results),
         "others": scale.others(results),
