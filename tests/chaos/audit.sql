@@ -16,21 +16,24 @@ CREATE TABLE chaos_line (account int NOT NULL REFERENCES chaos_account DEFERRABL
 
 CREATE TABLE chaos_alarm (rule text NOT NULL, execution_id uuid NOT NULL, detail text NOT NULL);
 
--- Mailboxes and children outlive a race, but not with its tag. The workload has no other handle
--- open beside a race.
+-- Mailboxes and children outlive a race, but not with its tag. Only a panel has other waits open
+-- beside a race, and there the keys of a race's subscriptions begin with its own.
 CREATE FUNCTION chaos_leftovers() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO chaos_alarm
     SELECT 'subscriptions', execution_id, format('%L outlived the race %L', key, NEW.key)
     FROM durable_tasks_subscription
     WHERE execution_id = NEW.execution_id
-        AND (race_step_key IS NOT NULL OR NOT (is_mailbox OR target IS NOT NULL));
+        AND (race_step_key IS NOT NULL OR NOT (is_mailbox OR target IS NOT NULL))
+        AND (starts_with(key, NEW.key) OR NOT EXISTS (
+            SELECT FROM durable_tasks_execution WHERE id = NEW.execution_id AND task_name = 'panel'
+        ));
     RETURN NULL;
 END $$;
 
 CREATE CONSTRAINT TRIGGER chaos_leftovers AFTER INSERT OR UPDATE OF status ON durable_tasks_step
 DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-WHEN (NEW.kind = 'race' AND NEW.status IN ('succeeded', 'timed_out'))
+WHEN (NEW.kind = 'race' AND NEW.status IN ('succeeded', 'timed_out', 'closed'))
 EXECUTE FUNCTION chaos_leftovers();
 
 CREATE FUNCTION chaos_second_end() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -47,6 +50,30 @@ WHEN (
         IS DISTINCT FROM (NEW.status, NEW.result, NEW.finished_at)
 )
 EXECUTE FUNCTION chaos_second_end();
+
+-- Each checkpoint that commits. The step's row keeps only the last, and none once it has a result.
+CREATE TABLE chaos_checkpoint (
+    id bigserial,
+    execution_id uuid NOT NULL,
+    value json NOT NULL,
+    attempts_ended int NOT NULL,
+    holder int
+);
+
+CREATE FUNCTION chaos_note_checkpoint() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO chaos_checkpoint (execution_id, value, attempts_ended, holder)
+    SELECT execution.id, (NEW.detail::json->>'checkpoint')::json, NEW.attempts,
+        CASE WHEN execution.claim IS NULL THEN 0 ELSE worker.pid END
+    FROM durable_tasks_execution execution
+    LEFT JOIN durable_tasks_worker worker ON worker.id = execution.worker_id
+    WHERE execution.id = NEW.execution_id AND NEW.detail IS DISTINCT FROM OLD.detail;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER chaos_note_checkpoint AFTER INSERT OR UPDATE OF detail ON durable_tasks_step
+FOR EACH ROW WHEN (NEW.kind = 'step' AND NEW.detail IS NOT NULL)
+EXECUTE FUNCTION chaos_note_checkpoint();
 
 -- Each claim on a limited task that commits, and which of that task's executions then held one.
 CREATE TABLE chaos_claim (

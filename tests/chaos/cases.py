@@ -17,6 +17,13 @@ RATE_STARTS, RATE_SECONDS = 3, 0.5
 ACCOUNTS = 100
 COPIES = 3
 
+# Of a long step.
+PAGES = 20
+# A crawl's coroutines, and how many steps each makes under their shared key.
+CRAWLERS, FETCHES = 3, 3
+LEGS = ("flight", "hotel", "car")
+ASYNC_TASKS = ("mirror", "crawl", "panel", "trip", "convoy")
+
 
 class Move(NamedTuple):
     """Something that the client does to a case."""
@@ -127,6 +134,69 @@ def _message(number: int, dice: random.Random) -> Case:
     return Case(number, "message", {"lane": dice.randrange(LANES)})
 
 
+def _answer(number: int, dice: random.Random) -> Case:
+    """Most steps end about when the events and the deadline come. Some end only by a cancel."""
+    seconds = dice.choice([None, dice.uniform(0, 0.3), *[dice.gauss(RACE_SECONDS - 0.05, 0.1)] * 3])
+    case = _race(number, dice)
+    case.options |= {
+        "seconds": seconds,
+        "cancels": seconds is None or dice.random() < 0.6,
+        "async": dice.random() < 0.5,
+        "atomic": dice.random() < 0.4,
+    }
+    return replace(case, task="answer")
+
+
+def _shipment(number: int, dice: random.Random) -> Case:
+    return Case(number, "shipment", {"trouble": dice.choice(["", "", "read", "unread"])})
+
+
+def _cancelled_shipment(number: int, dice: random.Random) -> Case:
+    cancel = _cancel(dice)
+    cue = "hold" if cancel.after == "cue" else None
+    return Case(number, "shipment", {"trouble": "cancel"}, [cancel], cue)
+
+
+def _backup(number: int, dice: random.Random, trouble: str = "") -> Case:
+    options = {"trouble": trouble, "spawns": dice.random() < 0.5, "async": dice.random() < 0.5}
+    return Case(number, dice.choice(["backup", "mirror"]), options)
+
+
+def _slow_backup(number: int, dice: random.Random) -> Case:
+    return _backup(number, dice, "timeout")
+
+
+def _cancelled_backup(number: int, dice: random.Random) -> Case:
+    return replace(_backup(number, dice, "cancel"), moves=[_cancel(dice, "start", 1)])
+
+
+def _crawl(number: int, dice: random.Random) -> Case:
+    return Case(number, "crawl", {"group": dice.random() < 0.5}, size=2)
+
+
+def _panel(number: int, dice: random.Random) -> Case:
+    case, count = _race(number, dice), dice.randint(2, 4)
+    delays = sorted(dice.uniform(0, 0.8) for _ in range(count))
+    case.moves += [Move("signal", "cue", at, "letter", f"l{n}") for n, at in enumerate(delays)]
+    case.options["count"] = count
+    return replace(case, task="panel")
+
+
+def _trip(number: int, dice: random.Random) -> Case:
+    cancel = _cancel(dice)
+    cue = f"hold {LEGS[0]}" if cancel.after == "cue" else None
+    return Case(number, "trip", {"group": dice.random() < 0.5}, [cancel], cue)
+
+
+def _convoy(number: int, dice: random.Random) -> Case:
+    return replace(_delivery(number, dice), task="convoy")
+
+
+def _cancel(dice: random.Random, after: str = "", within: float = 0.3) -> Move:
+    action = dice.choice(["cancel", "cancel directly"])
+    return Move(action, after or dice.choice(["start", "cue"]), dice.uniform(0.01, within))
+
+
 def _blocked_mailbox(number: int, dice: random.Random) -> Case:
     """After its first letter, its commit waits for a user's lock while the others come."""
     delays = [0.2, *sorted(dice.uniform(0.5, 1.2) for _ in range(3))]
@@ -189,8 +259,19 @@ _MIX = {
     _family: 12,
     _booking: 8,
     _delivery: 1,
-    _export: 3,
+    _export: 4,
     _message: 2,
+    # Steps side by side.
+    _answer: 8,
+    _shipment: 2,
+    _cancelled_shipment: 2,
+    _backup: 5,
+    _slow_backup: 2,
+    _cancelled_backup: 1,
+    _crawl: 3,
+    _panel: 4,
+    _trip: 3,
+    _convoy: 1,
     # The troublemakers.
     _blocked_mailbox: 0.2,
     _blocked_booking: 0.2,

@@ -15,9 +15,11 @@ from typing import TypeVar
 from django.db import InterfaceError, OperationalError, connection, transaction
 
 from durable_tasks import emit, emit_many, get_execution
-from tests.chaos import user_locks, workflows
+from tests.chaos import user_locks
 from tests.chaos.cases import Case, Move
 from tests.chaos.ledger import Entry, Ledger, Sent
+from tests.chaos.workflows import TASKS
+from tests.chaos.workflows.parts import Signal
 from tests.chaos.wrong_clock import true_time
 
 T = TypeVar("T")
@@ -153,7 +155,7 @@ class Client:
         events = []
         for case, move in due:
             if move.action == "signal":
-                event = workflows.Signal(
+                event = Signal(
                     number=case.number, side=move.side, label=move.label, padding="x" * move.padding
                 )
                 if move.dedupe:
@@ -209,11 +211,11 @@ def _start(cases: list[Case]) -> dict[int, str]:
     plain = defaultdict(list)
     for case in cases:
         if any(move.action == "start again" for move in case.moves):
-            once = getattr(workflows, case.task).using(dedupe_key=str(case.number))
+            once = TASKS[case.task].using(dedupe_key=str(case.number))
             ids[case.number] = str(once.start(case.number, case.options).id)
         else:
             plain[case.task].append(case)
     for name, group in plain.items():
-        handles = getattr(workflows, name).start_many((c.number, c.options) for c in group)
+        handles = TASKS[name].start_many((c.number, c.options) for c in group)
         ids |= {c.number: str(handle.id) for c, handle in zip(group, handles, strict=True)}
     return ids

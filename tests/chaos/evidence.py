@@ -14,6 +14,7 @@ from tests.chaos.ledger import Ledger
 class Record(NamedTuple):
     """A row of an execution's history."""
 
+    # The second use of a key is "key#2".
     key: str
     kind: str
     status: str
@@ -21,6 +22,13 @@ class Record(NamedTuple):
     created_at: float = 0
     deadline: float | None = None
     finished_at: float | None = None
+    attempts: int = 1
+    error_type: str | None = None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Of a step that was cancelled by its handle, its coroutine or its execution's cancel."""
+        return self.status == "failed" and self.error_type == "StepCancelled"
 
 
 class FailedAttempt(NamedTuple):
@@ -32,8 +40,21 @@ class FailedAttempt(NamedTuple):
 
     @property
     def planned(self) -> bool:
-        hung = self.key == "stall" and self.error_type.endswith("StepTimeout")
-        return hung or self.message == "planned"
+        return self.message == "planned" or (self.timed_out and self.key in ("stall", "pages"))
+
+    @property
+    def timed_out(self) -> bool:
+        return self.error_type.endswith("StepTimeout")
+
+
+class Checkpoint(NamedTuple):
+    """One that was committed, and how things stood as it was written."""
+
+    token: str
+    page: int
+    attempts_ended: int
+    # The process that held the claim: 0 if none did, None if its worker was being taken over.
+    holder: int | None
 
 
 class Claim(NamedTuple):
@@ -60,6 +81,8 @@ class Execution:
     event: dict[str, Any] | None = None
     claims: list[Claim] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
+    # In the order of storing. No execution has two steps that make any.
+    checkpoints: list[Checkpoint] = field(default_factory=list)
     # What its atomic steps wrote, as (key, token).
     effects: list[tuple[str, str]] = field(default_factory=list)
     # The labels of the events that it emitted.
@@ -69,9 +92,17 @@ class Execution:
     children: list["Execution"] = field(default_factory=list)
     ran: list[trace.Ran] = field(default_factory=list)
     saw: list[trace.Saw] = field(default_factory=list)
+    passed: list[trace.Passed] = field(default_factory=list)
 
     def calls(self, key: str) -> list[Record]:
         return [record for record in self.records if record.key == key and record.kind != "event"]
+
+    def steps(self) -> dict[str, Record]:
+        return {record.key: record for record in self.records if record.kind == "step"}
+
+    def returned(self, part: str) -> Any:
+        """A body that does several things returns a dict, with what each came to."""
+        return self.result.get(part) if isinstance(self.result, dict) else self.result
 
 
 class Logged(NamedTuple):
@@ -98,6 +129,8 @@ def _seconds(*columns: str) -> str:
     return ", ".join(f"extract(epoch FROM {column})::float8" for column in columns)
 
 
+_KEY = "key || CASE WHEN occurrence > 1 THEN '#' || occurrence ELSE '' END"
+
 _EXECUTIONS = f"""
 SELECT id::text, task_name, status, result::json, parent_id::text, error, waiting_on,
     {_seconds("created_at", "started_at")}, arguments::json->'args'->0->'$model'->1
@@ -107,10 +140,16 @@ FROM durable_tasks_execution ORDER BY id
 # Each gives an execution's id, and then one item for the list of that name.
 _PARTS: dict[str, tuple[str, Callable[..., Any]]] = {
     "records": (
-        f"""SELECT execution_id::text, key, kind, status, result::json,
-            {_seconds("created_at", "deadline", "finished_at")}
+        f"""SELECT execution_id::text, {_KEY}, kind, status, result::json,
+            {_seconds("created_at", "deadline", "finished_at")}, attempts,
+            CASE kind WHEN 'step' THEN error::json->>'type' END
         FROM durable_tasks_step ORDER BY id""",
         Record,
+    ),
+    "checkpoints": (
+        """SELECT execution_id::text, value->>0, (value->>1)::int, attempts_ended, holder
+        FROM chaos_checkpoint ORDER BY id""",
+        Checkpoint,
     ),
     "claims": (
         f"""SELECT execution_id::text, {_seconds("began_at", "committed_at")}, running
@@ -125,8 +164,8 @@ _PARTS: dict[str, tuple[str, Callable[..., Any]]] = {
     ),
     "subscriptions": ("SELECT execution_id::text, key FROM durable_tasks_subscription", str),
     "failed_attempts": (
-        f"""SELECT execution_id::text, key, attempt, error::json->>'type', error::json->>'message',
-            {_seconds("failed_at")}
+        f"""SELECT execution_id::text, {_KEY}, attempt, error::json->>'type',
+            error::json->>'message', {_seconds("failed_at")}
         FROM durable_tasks_failedattempt""",
         FailedAttempt,
     ),
@@ -151,9 +190,8 @@ def gather(sql: Callable[[str], list[Any]], ledger: Ledger, logs: Path) -> Evide
     for part, (statement, make) in _PARTS.items():
         for owner, *columns in sql(statement):
             attach(owner, part, make(*columns))
-    for part, lines in zip(("ran", "saw"), trace.read(logs), strict=True):
-        for line in lines:
-            attach(line.execution, part, line)
+    for line in trace.read(logs):
+        attach(line.execution, type(line).__name__.lower(), line)
     for execution in executions.values():
         if execution.parent:
             attach(execution.parent, "children", execution)

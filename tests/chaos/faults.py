@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from tests.chaos.cases import PAGES
 from tests.chaos.fleet import Fleet, Host
 from tests.chaos.ledger import Fault, FaultKind, Ledger
 from tests.chaos.patience import until
@@ -29,6 +30,16 @@ SELECT 1 FROM durable_tasks_worker worker
 JOIN durable_tasks_execution holder ON holder.worker_id = worker.id
 JOIN durable_tasks_execution held ON held.parked_behind = holder.limit_group
 WHERE worker.pid = %s AND holder.task_name = 'export'
+"""
+
+# With pages to spare, and no cancel to come.
+_IN_A_LONG_STEP = f"""
+SELECT 1 FROM durable_tasks_worker worker
+JOIN durable_tasks_execution execution ON execution.worker_id = worker.id
+JOIN durable_tasks_step step ON (step.execution_id, step.key) = (execution.id, 'pages')
+WHERE worker.pid = %s AND step.status = 'open' AND step.attempts = 0
+    AND ((step.detail::json->>'checkpoint')::json->>1)::int < {PAGES - 4}
+    AND execution.arguments::json->'args'->1->>'trouble' = ''
 """
 
 _END_BACKENDS = """
@@ -68,7 +79,9 @@ class Saboteur:
 
     def _schedule(self, rounds: int) -> list[Callable[[Host], None]]:
         each_round = [
-            *(self._kill, self._freeze, self._terminate, self._kill_backends, self._cut),
+            # In a lane's only slot, a leak would leave those behind it stuck.
+            *(partial(self._kill, where) for where in (_IN_THE_WAY, _IN_A_LONG_STEP)),
+            *(self._freeze, self._terminate, self._kill_backends, self._cut),
             *(partial(self._lose_answer, table) for table in _TABLES),
             self._lose_clients_answer,
         ]
@@ -83,15 +96,15 @@ class Saboteur:
         silent_loss = partial(self._lose_answer, self._dice.choice(_TABLES), silently=True)
         return [self._note_wrong_clock, *strikes, silent_loss, self._black_hole]
 
-    def _kill(self, host: Host) -> None:
-        """It dies in a lane's only slot, so a leak would leave those behind it stuck."""
-        in_the_way = partial(self._servers.sql, _IN_THE_WAY, [host.worker.pid])
-        with self._fault(FaultKind.KILL, host, self._catch(host, in_the_way)):
+    def _kill(self, where: str, host: Host) -> None:
+        with self._fault(FaultKind.KILL, host, self._catch(host, self._is(where, host))):
             host.worker.stop(signal.SIGKILL)
         self._fleet.start(host)
 
     def _terminate(self, host: Host) -> None:
-        with self._fault(FaultKind.TERMINATE, host, self._catch(host)):
+        with self._fault(
+            FaultKind.TERMINATE, host, self._catch(host, self._is(_IN_A_LONG_STEP, host))
+        ):
             self._fleet.terminate(host)
             host.signal(signal.SIGCONT)
         self._fleet.start(host)
@@ -103,7 +116,8 @@ class Saboteur:
             pass
 
     def _freeze(self, host: Host) -> None:
-        self._keep_frozen(FaultKind.FREEZE, host, lambda: True)
+        """It wakes with a checkpoint to store, when another worker has gone on with the step."""
+        self._keep_frozen(FaultKind.FREEZE, host, self._is(_IN_A_LONG_STEP, host))
 
     def _freeze_dispatcher(self, host: Host) -> None:
         """Events pile up behind it while deadlines pass."""
@@ -155,7 +169,10 @@ class Saboteur:
             for proxy in [self._client_proxy, *(host.proxy for host in self._fleet.hosts)]:
                 proxy.retarget(self._servers.primary.port)
 
-    def _catch(self, host: Host, also: Callable[[], object] = lambda: True) -> tuple[float, int]:
+    def _is(self, where: str, host: Host) -> Callable[[], object]:
+        return partial(self._servers.sql, where, [host.worker.pid])
+
+    def _catch(self, host: Host, also: Callable[[], object]) -> tuple[float, int]:
         """Stop the worker at a moment when it holds claims. Returns when, and how many."""
 
         def caught() -> tuple[float, int] | None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from tests.chaos.cases import LIMITS, RATE_STARTS
+from tests.chaos.cases import ASYNC_TASKS, LIMITS, RATE_STARTS
 from tests.chaos.checker import RULES, Violation, limits
 from tests.chaos.evidence import Evidence
 from tests.chaos.ledger import FaultKind, Lock
@@ -50,6 +50,23 @@ def _table(title: str, counts: dict[str, int]) -> str:
     return "\n".join([f"| {title:<{width}} |   Count |", f"|{'-' * (width + 2)}|--------:|", *rows])
 
 
+def _count_resumes(evidence: Evidence) -> Counter[str | None]:
+    """By what ended the attempt whose checkpoint was taken up."""
+    ends = (FaultKind.KILL, FaultKind.TERMINATE)
+    fates = {fault.pid: fault for fault in evidence.ledger.faults if fault.kind in ends}
+    causes = Counter()
+    for execution in evidence.executions.values():
+        runs = {ran.token: ran for ran in execution.ran}
+        for ran in execution.ran:
+            if ran.resumed and (earlier := runs.get(ran.resumed[0])):
+                fate = fates.get(earlier.pid)
+                if ran.attempt > earlier.attempt:
+                    causes["timeout"] += 1
+                else:
+                    causes[fate.kind if fate and fate.began_at < ran.began_at else None] += 1
+    return causes
+
+
 def _count_work(evidence: Evidence) -> dict[str, int]:
     executions = evidence.executions.values()
     entries = evidence.ledger.entries.values()
@@ -58,6 +75,7 @@ def _count_work(evidence: Evidence) -> dict[str, int]:
     runs = sum(len(each.ran) for each in executions)
     failures = [failed for each in executions for failed in each.failed_attempts if failed.key]
     planned = sum(failed.planned for failed in failures)
+    resumed = _count_resumes(evidence)
     return {
         "Executions": len(executions),
         "Children among them": sum(each.parent is not None for each in executions),
@@ -89,7 +107,24 @@ def _count_work(evidence: Evidence) -> dict[str, int]:
         "User's locks that a commit waited for": locks.count(Lock("lock account", waited_for=True)),
         "Steps stored": records["step", "succeeded"],
         "Atomic steps among them": sum(len(each.effects) for each in executions),
+        "Races that a spawned step won": sum(
+            each.task == "answer" and each.returned("race") == "model ended" for each in executions
+        ),
+        "Races that a spawned step lost": sum(
+            each.task == "answer" and each.returned("race") != "model ended" for each in executions
+        ),
+        "Steps cancelled": sum(r.was_stopped for each in executions for r in each.records),
+        "Checkpoints stored": sum(len(each.checkpoints) for each in executions),
+        "Long steps resumed": sum(resumed.values()),
+        "Resumed after kill -9": resumed[FaultKind.KILL],
+        "Resumed after SIGTERM": resumed[FaultKind.TERMINATE],
+        "Resumed after a timeout": resumed["timeout"],
+        "Async executions": sum(each.task in ASYNC_TASKS for each in executions),
+        "Waits that a coroutine dropped": records["wait", "closed"] + records["race", "closed"],
+        "Compensations in async bodies": sum(
+            key.startswith("release ") for each in executions for key, _ in each.effects
+        ),
         "Planned failures of steps": planned,
         "Attempts spent on a broken connection": len(failures) - planned,
-        "Runs of steps lost to a fault": runs - planned - records["step", "succeeded"],
+        "Runs of steps lost to a fault or a cancel": runs - planned - records["step", "succeeded"],
     }

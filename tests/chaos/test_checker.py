@@ -1,75 +1,22 @@
 """The checker passes a sound history, and names the rule that each kind of damage breaks."""
 
-import json
-
 import pytest
 
-from tests.chaos.cases import RACE_SECONDS, Case
-from tests.chaos.checker import check
-from tests.chaos.evidence import Claim, Evidence, Execution, FailedAttempt, Logged, Record
+from tests.chaos.cases import Case
+from tests.chaos.evidence import Evidence, Execution, FailedAttempt, Record
+from tests.chaos.histories import (
+    DEADLINE,
+    add_reaction,
+    add_start,
+    add_step,
+    broken,
+    payment,
+    race,
+    sent,
+    started,
+)
 from tests.chaos.ledger import Entry, Fault, FaultKind, Ledger, Sent, Ticking
 from tests.chaos.trace import Ran, Saw
-
-# Every case is started at 1, and seen to listen at 3.
-DEADLINE = 10
-
-
-def broken(evidence):
-    return {violation.rule for violation in check(evidence)}
-
-
-def started(task, options, result, events=(), **parts):
-    entry = Entry(Case(0, task, options), "x", 0.9, 1, cue_seen_at=3, events=list(events))
-    execution = Execution("x", task, "succeeded", result, **parts)
-    signals = {(0, e.label): [Logged(e.sent_at, "dispatched")] for e in events}
-    evidence = Evidence(Ledger({0: entry}), {"x": execution}, signals)
-    for event in events:
-        if event.side == "both" or (event.side, event.label) == ("letter", "e0"):
-            add_reaction(evidence, "reaction", event.label, event.sent_at)
-    return evidence, execution
-
-
-def add_reaction(evidence, id_, label, at):
-    event = {"number": 0, "label": label}
-    execution = Execution(id_, "reaction", "succeeded", [0, label], created_at=at, event=event)
-    add_step(execution, "react", atomic=True)
-    add_start(evidence, execution, 4)
-
-
-def add_start(evidence, execution, at, beside=()):
-    execution.started_at = at
-    execution.claims.append(Claim(at - 0.01, at + 0.01, [execution.id, *beside]))
-    evidence.executions[execution.id] = execution
-
-
-def add_step(execution, key, *, atomic):
-    token = f"{key}-1"
-    execution.records.append(Record(key, "step", "succeeded", token, finished_at=5))
-    execution.ran.append(Ran(execution.id, key, token, atomic, 100, 4, 4))
-    execution.saw.append(Saw(execution.id, key, token))
-    if atomic:
-        execution.effects.append((key, token))
-
-
-def payment():
-    evidence, execution = started("payment", {"trouble": ""}, "paid", notices=["paid"])
-    add_step(execution, "quote", atomic=False)
-    add_step(execution, "charge", atomic=True)
-    return evidence, execution
-
-
-def race(outcome, *events, since=False):
-    branch, _, label = outcome.partition(" ")
-    won = [{"branch": branch, "payload": json.dumps({"label": label})}] if label else []
-    status = "succeeded" if won else "timed_out"
-    record = Record("race", "race", status, won, DEADLINE - RACE_SECONDS, DEADLINE, DEADLINE + 5)
-    options = {"since": since, "linger": False}
-    return started("race", options, outcome, events, records=[record])
-
-
-def sent(side, label, at, took=0.01):
-    return Sent(side, label, at, at + took)
-
 
 DAMAGE = {
     "lost start": ("endings", lambda e, x: e.executions.clear()),

@@ -5,6 +5,16 @@ from scripts.checkout import ROOT
 from scripts.processes import Process
 from tests.chaos.ledger import FaultKind
 
+MUST_HAPPEN = (
+    "Races that a spawned step won",
+    "Steps cancelled",
+    "Resumed after kill -9",
+    "Resumed after SIGTERM",
+    "Resumed after a timeout",
+    "Waits that a coroutine dropped",
+    "Compensations in async bodies",
+)
+
 
 def test_nothing_is_lost_doubled_or_stuck_under_every_kind_of_fault(tmp_path):
     command = [sys.executable, "-m", "tests.chaos", "--seed=1", "--executions=1000"]
@@ -19,4 +29,4 @@ def test_nothing_is_lost_doubled_or_stuck_under_every_kind_of_fault(tmp_path):
     assert status == 0, printed
     rows = [line.split("|")[1:3] for line in printed.splitlines() if line.startswith("| ")]
     counts = {name.strip(): count.strip() for name, count in rows}
-    assert [kind for kind in FaultKind if counts[kind] == "0"] == []
+    assert [name for name in [*FaultKind, *MUST_HAPPEN] if counts[name] == "0"] == []

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 
 class Ran(NamedTuple):
@@ -19,32 +19,44 @@ class Ran(NamedTuple):
     # When the body called `ctx.step`, and when the function began.
     asked_at: float
     began_at: float
+    attempt: int = 1
+    # The checkpoint that it was given.
+    resumed: list | None = None
 
 
 class Saw(NamedTuple):
-    """A `ctx` call returned this to the body, live or on a replay."""
+    """A `ctx` call returned this to the body, or its coroutines came to it, on some run."""
 
     execution: str
     key: str
     value: Any
 
 
-def write(line: Ran | Saw) -> None:
+class Passed(NamedTuple):
+    """`checkpoint()` returned."""
+
+    execution: str
+    token: str
+    page: int
+
+
+Line = Ran | Saw | Passed
+
+
+def write(line: Line) -> None:
     # One unbuffered write, which neither another thread nor kill -9 can split.
     os.write(_file(), json.dumps([type(line).__name__, *line]).encode() + b"\n")
 
 
-def read(folder: Path) -> tuple[list[Ran], list[Saw]]:
+def read(folder: Path) -> list[Line]:
     # Only the text after the last newline could be unfinished.
     lines = [
         json.loads(line)
         for path in folder.glob("*.trace")
         for line in path.read_text().split("\n")[:-1]
     ]
-    return (
-        [Ran(*fields) for kind, *fields in lines if kind == "Ran"],
-        [Saw(*fields) for kind, *fields in lines if kind == "Saw"],
-    )
+    kinds = {kind.__name__: kind for kind in get_args(Line)}
+    return [kinds[kind](*fields) for kind, *fields in lines]
 
 
 @functools.cache

@@ -2,11 +2,14 @@
 
 from tests.chaos.checker import (
     attempts,
+    checkpoints,
+    coroutines,
     endings,
     events,
     leftovers,
     limits,
     races,
+    spawns,
     steps,
     ticks,
     triggers,
@@ -19,4 +22,5 @@ __all__ = ["RULES", "Violation", "check"]
 
 def check(evidence: Evidence) -> list[Violation]:
     parts = (endings, races, events, triggers, ticks, limits, steps, attempts, leftovers)
+    parts += (spawns, checkpoints, coroutines)
     return [violation for part in parts for violation in part.check(evidence)]

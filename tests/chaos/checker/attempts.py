@@ -20,7 +20,7 @@ def check(evidence: Evidence) -> Iterator[Violation]:
         counts = Counter((failed.key, failed.attempt) for failed in execution.failed_attempts)
         for (key, attempt), count in counts.items():
             # `retry()` counts from 1 again.
-            if count > (2 if execution.task == "delivery" else 1):
+            if count > (2 if execution.task in ("delivery", "convoy") else 1):
                 detail = f"attempt {attempt} of {key or 'the body'} failed {count} times"
                 yield Violation("attempts", execution.id, detail)
 

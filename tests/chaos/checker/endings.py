@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tests.chaos.cases import COPIES
+from tests.chaos.cases import COPIES, CRAWLERS, FETCHES, LEGS
 from tests.chaos.checker.violation import Violation
 from tests.chaos.evidence import Evidence, Execution
 from tests.chaos.ledger import Entry
@@ -108,7 +108,53 @@ def _allowed(entry: Entry, execution: Execution) -> list[Ending]:
             return [Ending("succeeded", "sent")]
         case "booking":
             return _bookings(entry)
+        case "answer":
+            return _answers(options, execution)
+        case "shipment":
+            return _shipments(options["trouble"], execution)
+        case "backup" | "mirror" if options["trouble"] == "cancel":
+            return [Ending("cancelled", effects=("discard",) if execution.records else ())]
+        case "backup" | "mirror":
+            return [Ending("succeeded", "copied", ("seal",))]
+        # The order in its result is for the rule on coroutines to judge.
+        case "crawl":
+            stored = tuple(f"store {n}" for n in range(CRAWLERS))
+            fetched = sorted(f"{n}.{page}" for n in range(CRAWLERS) for page in range(FETCHES))
+            order = execution.result if sorted(execution.result or []) == fetched else fetched
+            return [Ending("succeeded", order, stored, children=(Ending("succeeded", 9),))]
+        case "panel":
+            return [Ending("succeeded", execution.result, ("minutes",))]
+        case "trip":
+            reserved = [leg for leg in LEGS if f"reserve {leg}" in dict(execution.effects)]
+            effects = tuple(f"{verb} {leg}" for leg in reserved for verb in ("reserve", "release"))
+            return [Ending("cancelled", effects=effects)]
+        case "convoy":
+            return [Ending("succeeded", "delivered", ("deliver", "load 0", "load 1", "load 2"))]
     raise ValueError(f"No ending is known for the task {entry.case.task!r}.")
+
+
+def _answers(options: dict, execution: Execution) -> list[Ending]:
+    """The step that nobody waits for always ends. The raced one may be cancelled if it lost."""
+    race = execution.returned("race")
+    effects = ("log", "model") if options["atomic"] else ("log",)
+    kept = Ending("succeeded", {"race": race, "model": "kept"}, effects)
+    dropped = Ending("succeeded", {"race": race, "model": "dropped"}, ("log",))
+    if options["seconds"] is None:
+        return [dropped]
+    return [kept, dropped] if options["cancels"] and race != "model ended" else [kept]
+
+
+def _shipments(trouble: str, execution: Execution) -> list[Ending]:
+    match trouble:
+        case "cancel" if not execution.records:
+            return [Ending("cancelled")]
+        case "cancel":
+            # What was spawned in the shield ends. The bill may have been cancelled.
+            sure = ("insure", "recall")
+            return [Ending("cancelled", effects=sure + more) for more in [(), ("bill",)]]
+        case "unread":
+            return [Ending("failed", effects=("insure", "bill"))]
+    return [Ending("succeeded", "held" if trouble else "shipped", ("insure", "bill"))]
 
 
 def _bookings(entry: Entry) -> list[Ending]:

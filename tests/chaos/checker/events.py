@@ -36,9 +36,12 @@ def _problems(entry: Entry, evidence: Evidence) -> Iterator[str]:
             yield f"the event {label} bears a time at which it was not being sent"
 
     execution = evidence.executions.get(entry.execution)
-    if execution and entry.case.task == "mailbox":
-        held = [record.result["label"] for record in execution.records if record.kind == "event"]
-        if held != list(firsts):
-            yield f"was sent {list(firsts)} and received {held}"
-        elif execution.status == "succeeded" and execution.result != held:
-            yield f"received {held} and read {execution.result}"
+    if execution and entry.case.task in ("mailbox", "panel"):
+        letters = [label for label, event in firsts.items() if event.side == "letter"]
+        held = [
+            r.result["label"] for r in execution.records if (r.key, r.kind) == ("inbox", "event")
+        ]
+        if held != letters:
+            yield f"was sent {letters} and received {held}"
+        elif execution.status == "succeeded" and execution.returned("inbox") != held:
+            yield f"received {held} and read {execution.returned('inbox')}"

@@ -30,7 +30,9 @@ def _describe(execution: Execution) -> str:
 def _late_deliveries(execution: Execution) -> Iterator[Violation]:
     """These would show a subscription that a replay had opened again."""
     for race in execution.calls("race"):
-        for record in execution.records:
+        # A panel has other waits open beside the race.
+        prefix = race.key if execution.task == "panel" else ""
+        for record in (each for each in execution.records if each.key.startswith(prefix)):
             if record.kind == "event" and race.finished_at and record.created_at > race.finished_at:
                 detail = f"{record.key!r} received an event after its race was settled"
                 yield Violation("subscriptions", execution.id, detail)

@@ -24,20 +24,20 @@ def _problems(entry: Entry, execution: Execution, evidence: Evidence) -> Iterato
     for race in (record for record in execution.records if record.kind == "race"):
         if len(execution.calls(race.key)) > 1:
             yield f"{race.key!r} is recorded more than once"
-        if race.status == "open":
+        if race.status in ("open", "closed"):
             continue
         outcomes = seen[race.key] | {_stored_outcome(race)}
         if race.key == "race" and execution.status == "succeeded":
-            outcomes.add(execution.result)
+            outcomes.add(execution.returned("race"))
         if len(outcomes) > 1:
             yield f"{race.key!r} had several outcomes: {sorted(outcomes)}"
         if race.status == "timed_out" and race.finished_at < race.deadline:
             yield f"{race.key!r} timed out {race.deadline - race.finished_at:.3f} s early"
         if entry.case.task == "echo" and outcomes != {"a echo"}:
             yield f"came to {sorted(outcomes)}, though its event had committed before the race"
-        if entry.case.task == "race":
+        if race.key == "race" and entry.case.task in ("race", "answer", "panel"):
             yield from _check_deadline(entry, race)
-            allowed = allowed_outcomes(entry, race.deadline, evidence)
+            allowed = allowed_outcomes(entry, *_last_moment(execution, race), evidence)
             if not outcomes <= allowed:
                 yield f"came to {sorted(outcomes)}, and the rules allow {sorted(allowed)}"
 
@@ -47,8 +47,16 @@ def _stored_outcome(race: Record) -> str:
     return " and ".join(winners) or "timeout"
 
 
-def _label(payload: str) -> str:
-    return json.loads(payload)["label"]
+def _label(payload: str | None) -> str:
+    return json.loads(payload)["label"] if payload else "ended"
+
+
+def _last_moment(execution: Execution, race: Record) -> tuple[float, str]:
+    """When an event came too late, and what had won by then: a spawned step, or the timeout."""
+    step = execution.steps().get("model")
+    if step and step.finished_at is not None and step.finished_at <= race.deadline:
+        return step.finished_at, "model ended"
+    return race.deadline, "timeout"
 
 
 def _check_deadline(entry: Entry, race: Record) -> Iterator[str]:
@@ -60,11 +68,11 @@ def _check_deadline(entry: Entry, race: Record) -> Iterator[str]:
         yield f"its timeout began {began - race.created_at:.3f} s from its first call"
 
 
-def allowed_outcomes(entry: Entry, deadline: float, evidence: Evidence) -> set[str]:
+def allowed_outcomes(entry: Entry, deadline: float, otherwise: str, evidence: Evidence) -> set[str]:
     """One outcome, unless a commit overlapped the subscribing or the deadline."""
     looks_back = entry.case.options["since"]
     allowed = set()
-    for event in entry.events:
+    for event in (each for each in entry.events if each.side != "letter"):
         if event.acknowledged_at <= entry.acknowledged_at and not looks_back:
             continue  # Committed with the start, and so before any subscription.
         logged = evidence.signals.get((entry.case.number, event.label))
@@ -75,4 +83,4 @@ def allowed_outcomes(entry: Entry, deadline: float, evidence: Evidence) -> set[s
             if event.acknowledged_at <= deadline:
                 return allowed
             break
-    return allowed | {"timeout"}
+    return allowed | {otherwise}

@@ -18,7 +18,7 @@ def check(evidence: Evidence) -> Iterator[Violation]:
 
 
 def _check_results(execution: Execution, freezes: list[Fault]) -> Iterator[tuple[str, str]]:
-    steps = {r.key: r for r in execution.records if r.kind == "step" and r.status != "open"}
+    steps = {key: step for key, step in execution.steps().items() if step.status != "open"}
     tokens = {key: step.result for key, step in steps.items() if step.status == "succeeded"}
     runs = {(ran.key, ran.token): ran for ran in execution.ran}
 
@@ -26,7 +26,11 @@ def _check_results(execution: Execution, freezes: list[Fault]) -> Iterator[tuple
         step = steps.get(ran.key)
         if step is None or step.status == "cancelled" or ran.began_at <= step.finished_at:
             continue
-        if not (ran.asked_at < step.finished_at and _frozen_on_the_way(ran, freezes)):
+        # A cancel can overtake the attempt that it counts, between its launch and its first line.
+        overtaken = step.was_stopped and ran.attempt == step.attempts
+        if not (
+            ran.asked_at < step.finished_at and (overtaken or _frozen_on_the_way(ran, freezes))
+        ):
             late = ran.began_at - step.finished_at
             yield "steps", f"{ran.key!r} ran in {ran.pid}, {late:.3f} s after it was stored"
     for key, token in tokens.items():

@@ -1,11 +1,8 @@
-"""The tasks that the workers run. They use the public API alone, and trace what they do."""
+"""Plain bodies that make one call at a time."""
 
 import contextlib
 import hashlib
-import os
-import secrets
 import time
-from collections.abc import Callable
 
 from django.db import connection
 
@@ -13,18 +10,14 @@ from durable_tasks import (
     Cancelled,
     Context,
     Cron,
-    Event,
-    EventFilter,
     Limit,
     PermanentError,
     Rate,
-    Retry,
     StepFailed,
     TimedOut,
     current_step,
     task,
 )
-from tests.chaos import trace
 from tests.chaos.cases import (
     ACCOUNTS,
     COPIES,
@@ -34,65 +27,54 @@ from tests.chaos.cases import (
     RATE_SECONDS,
     RATE_STARTS,
 )
-from tests.chaos.wrong_clock import true_time
-
-RETRY = Retry(attempts=6, delay="100ms", factor=1)
-
-
-class Signal(Event, name="signal"):
-    """From the client."""
-
-    number: int
-    side: str
-    label: str
-    padding: str = ""
-
-
-class Notice(Event, name="notice"):
-    """From `ctx.emit`."""
-
-    number: int
-    sender: str
-    label: str
+from tests.chaos.workflows.parts import (
+    RETRY,
+    Notice,
+    Signal,
+    call_out,
+    require_repair,
+    rivals,
+    saw_winner,
+    signals,
+    step,
+)
 
 
 @task(name="payment", retry=RETRY)
 def payment(ctx: Context, number: int, options: dict) -> str:
     trouble = options["trouble"]
-    _step(ctx, "quote", _call_out)
+    step(ctx, "quote", call_out)
     if trouble == "hang":
-        _step(ctx, "stall", _hang_once, timeout=0.5)
+        step(ctx, "stall", _hang_once, timeout=0.5)
     try:
-        _step(ctx, "charge", lambda: _charge(trouble), atomic=True)
+        step(ctx, "charge", lambda: _charge(trouble), atomic=True)
     except StepFailed:
         if trouble == "fatal":
             raise
-        _step(ctx, "apologise", atomic=True)
+        step(ctx, "apologise", atomic=True)
         return "declined"
     if trouble == "body" and ctx.attempt == 1:
         raise RuntimeError("planned")
     _notify(ctx, number, "paid")
-    _step(ctx, "receipt")
+    step(ctx, "receipt")
     return "paid"
 
 
 @task(name="delivery", retry=RETRY)
 def delivery(ctx: Context, number: int, options: dict) -> str:
     """Fails until the client repairs it and calls `retry()`."""
-    _step(ctx, "pack", atomic=True)
-    _step(ctx, "deliver", lambda: _require_repair(number), atomic=True)
+    step(ctx, "pack", atomic=True)
+    step(ctx, "deliver", lambda: require_repair(number), atomic=True)
     return "delivered"
 
 
 @task(name="race", retry=RETRY)
 def race(ctx: Context, number: int, options: dict) -> str:
-    a, b = (_signals(number, options, side__in=[side, "both"]) for side in "ab")
-    if options["since"]:
-        a, b = a.since(ctx.created_at), b.since(ctx.created_at)
+    a, b = rivals(ctx, number, options)
     winner = ctx.wait_for_any("race", a=ctx.subscribe("a", a), b=b, timeout=RACE_SECONDS)
-    outcome = _saw_winner(ctx, "race", winner)
+    outcome = saw_winner(ctx, "race", winner)
     if options["linger"]:
-        _step(ctx, f"settle {outcome}", atomic=True)
+        step(ctx, f"settle {outcome}", atomic=True)
         ctx.sleep("linger", 0.8)
     return outcome
 
@@ -108,12 +90,12 @@ def echo(ctx: Context, number: int, options: dict) -> str:
     _notify(ctx, number, "echo")
     silence = Signal.where(number=number)
     timeout = 0 if options["poll"] else None
-    return _saw_winner(ctx, "race", ctx.wait_for_any("race", a=own, b=silence, timeout=timeout))
+    return saw_winner(ctx, "race", ctx.wait_for_any("race", a=own, b=silence, timeout=timeout))
 
 
 @task(name="mailbox", retry=RETRY)
 def mailbox(ctx: Context, number: int, options: dict) -> list[str]:
-    letters = _signals(number, options)
+    letters = signals(number, options)
     inbox = ctx.listen("inbox", letters.since(ctx.created_at) if options["since"] else letters)
     timeout = 0.4 if options["impatient"] else None
     labels: list[str] = []
@@ -121,11 +103,11 @@ def mailbox(ctx: Context, number: int, options: dict) -> list[str]:
     while len(labels) < options["count"]:
         key = f"turn {(turn := turn + 1)}"
         winner = ctx.wait_for_any(key, letter=inbox, timeout=timeout)
-        _saw_winner(ctx, key, winner)
+        saw_winner(ctx, key, winner)
         if not isinstance(winner, TimedOut):
             labels.append(winner.event.label)
             if options.get("posts") and len(labels) == 1:
-                _step(ctx, "post", lambda: _post(number), atomic=True)
+                step(ctx, "post", lambda: _post(number), atomic=True)
     return labels
 
 
@@ -139,7 +121,7 @@ def family(ctx: Context, number: int, options: dict) -> list:
 
 @task(name="messenger", retry=RETRY)
 def messenger(ctx: Context, number: int) -> str:
-    _step(ctx, "write", atomic=True)
+    step(ctx, "write", atomic=True)
     _notify(ctx, number, "news")
     return "sent"
 
@@ -147,8 +129,8 @@ def messenger(ctx: Context, number: int) -> str:
 @task(name="square", retry=RETRY)
 def square(ctx: Context, item: int) -> int:
     if item % 4 == 0:
-        _step(ctx, "measure", _call_out)
-        _step(ctx, "note")
+        step(ctx, "measure", call_out)
+        step(ctx, "note")
     return item * item
 
 
@@ -168,20 +150,20 @@ def copy(ctx: Context, text: str) -> str:
 def booking(ctx: Context, number: int, options: dict) -> str:
     if options.get("posts"):
         ctx.sleep("queue", 0.3)  # Lets the user take the lock first.
-        _step(ctx, "reserve", lambda: _post(number), atomic=True)
+        step(ctx, "reserve", lambda: _post(number), atomic=True)
     else:
-        _step(ctx, "reserve", atomic=True)
+        step(ctx, "reserve", atomic=True)
     try:
         if options["expires"]:
             ctx.sleep("hold", 0.6)
         else:
             ctx.start("guard", guard, number)
             ctx.wait_for_event("hold", Signal.where(number=number))
-        _step(ctx, "confirm", atomic=True)
+        step(ctx, "confirm", atomic=True)
     except Cancelled:
         with ctx.shield():
             ctx.sleep("cool off", 0.05)
-            _step(ctx, "release", atomic=True)
+            step(ctx, "release", atomic=True)
         raise
     return "confirmed"
 
@@ -201,13 +183,13 @@ def guard(ctx: Context, number: int) -> None:
     concurrency=Limit(LIMITS["reaction"], key=lambda event: event.number % LANES),
 )
 def reaction(ctx: Context, event: Signal) -> list:
-    _step(ctx, "react", atomic=True)
+    step(ctx, "react", atomic=True)
     return [event.number, event.label]
 
 
 @task(name="tick", retry=RETRY, cron=Cron("* * * * * *", catch_up=10_000))
 def tick(ctx: Context) -> float:
-    _step(ctx, "count", atomic=True)
+    step(ctx, "count", atomic=True)
     return ctx.created_at.timestamp()
 
 
@@ -217,10 +199,10 @@ def _lane(number: int, options: dict) -> int:
 
 @task(name="export", retry=RETRY, concurrency=Limit(LIMITS["export"], key=_lane))
 def export(ctx: Context, number: int, options: dict) -> str:
-    _step(ctx, "collect", _call_out)
+    step(ctx, "collect", call_out)
     if options["rests"]:
         ctx.sleep("rest", 0.2)  # Gives up its slot, and has to get one again.
-    _step(ctx, "file", atomic=True)
+    step(ctx, "file", atomic=True)
     return "exported"
 
 
@@ -231,54 +213,12 @@ def export(ctx: Context, number: int, options: dict) -> str:
     rate=Rate(RATE_STARTS, RATE_SECONDS, key=_lane),
 )
 def message(ctx: Context, number: int, options: dict) -> str:
-    _step(ctx, "send", _call_out)
+    step(ctx, "send", call_out)
     return "sent"
-
-
-def _step(
-    ctx: Context,
-    key: str,
-    work: Callable[[], None] = lambda: None,
-    *,
-    atomic: bool = False,
-    timeout: float | None = None,
-) -> None:
-    execution, asked_at = str(ctx.execution_id), true_time()
-
-    def run() -> str:
-        token = secrets.token_hex(6)
-        trace.write(trace.Ran(execution, key, token, atomic, os.getpid(), asked_at, true_time()))
-        if atomic:
-            with connection.cursor() as cursor:
-                cursor.execute(
-                    "INSERT INTO chaos_effect VALUES (%s, %s, %s)", [execution, key, token]
-                )
-        work()
-        return token
-
-    result = ctx.using(atomic=atomic, timeout=timeout).step(key, run)
-    trace.write(trace.Saw(execution, key, result))
-
-
-def _signals(number: int, options: dict, **conditions: object) -> EventFilter[Signal]:
-    if decoys := options.get("decoys"):
-        return Signal.where(number__in=[*range(-decoys, 0), number], **conditions)
-    return Signal.where(number=number, **conditions)
 
 
 def _notify(ctx: Context, number: int, label: str) -> None:
     ctx.emit(label, Notice(number=number, sender=str(ctx.execution_id), label=label))
-
-
-def _saw_winner(ctx: Context, key: str, winner) -> str:
-    outcome = "timeout" if isinstance(winner, TimedOut) else f"{winner.key} {winner.event.label}"
-    trace.write(trace.Saw(str(ctx.execution_id), key, outcome))
-    return outcome
-
-
-def _call_out() -> None:
-    """Takes time but no CPU, so that a fault finds steps half done."""
-    time.sleep(0.08)
 
 
 def _hang_once() -> None:
@@ -297,10 +237,3 @@ def _charge(trouble: str) -> None:
         raise RuntimeError("planned")
     if trouble in ("declined", "fatal"):
         raise PermanentError("planned")
-
-
-def _require_repair(number: int) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT FROM chaos_repair WHERE number = %s", [number])
-        if not cursor.rowcount:
-            raise PermanentError("planned")
