@@ -39,7 +39,8 @@ SET status = excluded.status, result = excluded.result, error = excluded.error,
         THEN coalesce(excluded.detail, step.detail) END,
     deadline = CASE excluded.status WHEN 'cancelled' THEN step.deadline ELSE excluded.deadline END,
     attempts = greatest(excluded.attempts, step.attempts), fingerprint = excluded.fingerprint,
-    finished_at = excluded.finished_at, turn = excluded.turn
+    finished_at = excluded.finished_at,
+    turn = coalesce(CASE WHEN excluded.status <> 'cancelled' THEN step.turn END, excluded.turn)
 WHERE step.status = 'open'
     AND (step.kind <> 'step' OR excluded.status <> 'open' OR excluded.attempts > step.attempts)
 RETURNING execution_id, key, occurrence, branch, ordinal, id, created_at, deadline, turn

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -185,15 +185,8 @@ class AsyncBody:
             await self._wind_down()
             self._refuse_not_awaited()
             self._end = value, None
-        except SynchronousOnlyOperation as error:
-            refusal = UsageError(
-                "An async body cannot query the database: a replay would read other data. "
-                "Do it in a step: `await ctx.step(key, fn)`."
-            )
-            refusal.__cause__ = error
-            self._end = None, refusal
         except BaseException as error:
-            self._end = None, error
+            self._end = None, _explained(error)
 
     async def _wind_down(self) -> None:
         """Cancel the tasks that it has left behind, once the steps that they await have ended."""
@@ -209,6 +202,8 @@ class AsyncBody:
                 task.cancel()
             left_behind.update(roots)
             await asyncio.wait(roots)
+        for generator in loop.take_generators():
+            await generator.aclose()
         for task in loop.failed:
             error = task._exception
             is_unread = task._log_traceback or task in left_behind
@@ -225,9 +220,10 @@ class AsyncBody:
                 inspect.getcoroutinestate(made) == inspect.CORO_CREATED
                 and not self._replay.cancelled
             ):
+                key = call.address.key
+                what = f"The {call.kind.KIND} {key!r}" if key else "ctx.continue_as_new()"
                 raise UsageError(
-                    f"The {call.kind.KIND} {call.address.key!r} was never awaited, so it did not "
-                    "happen. Put `await` before the call."
+                    f"{what} was never awaited, so it did not happen. Put `await` before the call."
                 )
 
     def _unwind(self) -> None:
@@ -235,6 +231,8 @@ class AsyncBody:
         was_stopped, self._replay.stopped = self._replay.stopped, True
         self._cancels.spares_all, loop = True, self._loop
         for _ in range(_UNWIND_ROUNDS):
+            for generator in [] if loop.tasks else loop.take_generators():
+                loop.create_task(_suspend(generator))
             if not loop.tasks:
                 break
             for task in loop.tasks:
@@ -247,6 +245,21 @@ class AsyncBody:
         for made in self._not_awaited.values():
             made.close()
         self._replay.stopped = was_stopped
+
+
+async def _suspend(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.athrow(Suspended())
+
+
+def _explained(error: BaseException) -> BaseException:
+    if not any(isinstance(each, SynchronousOnlyOperation) for each in leaves(error)):
+        return error
+    refusal = UsageError(
+        "An async body cannot query the database: a replay would read other data. "
+        "Do it in a step: `await ctx.step(key, fn)`."
+    )
+    refusal.__cause__ = error
+    return refusal
 
 
 def _is_root(task: Task, main: Task | None) -> bool:

@@ -1,9 +1,10 @@
 """An event loop with no clock, no sockets and no threads, so that it does the same on every run."""
 
 import asyncio
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import Context, ContextVar, copy_context
 from itertools import count
 from typing import Any, NoReturn
@@ -24,6 +25,14 @@ _IO = (
     "A socket, a subprocess or a signal cannot be replayed. Do this in a step: "
     "`await ctx.step(key, fn)`."
 )
+_REFUSALS = {
+    "call_later": _TIMER,
+    "call_at": _TIMER,
+    "time": f"{_TIMER} Whatever else reads the loop's clock, such as anyio.to_thread, belongs in a "
+    "step: `await ctx.step(key, fn)`.",
+    "run_in_executor": _THREAD,
+    "set_default_executor": _THREAD,
+}
 # Callbacks in a row with no `ctx` call among them, past which the body is taken to be polling.
 MAX_CALLBACKS = 2_000_000
 
@@ -72,6 +81,9 @@ class BodyLoop(asyncio.AbstractEventLoop):
         self.numbers = count(1)
         self.tasks: dict[Task, None] = {}
         self.failed: list[Task] = []
+        # Kept, or the garbage collector would choose the moment at which they clean up.
+        self._generators: list[Any] = []
+        self._prune_at = 64
         # What a task has failed with since the last outcome, and others may be cancelled for.
         self.last_error: BaseException | None = None
         self.puts_off: Callable[[Task], bool] = lambda task: False
@@ -85,6 +97,8 @@ class BodyLoop(asyncio.AbstractEventLoop):
     def run_until_idle(self) -> None:
         ready, thread = self._ready, threading.get_ident()
         self._thread = thread
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(self._keep, _ignore)
         asyncio._set_running_loop(self)
         try:
             while ready:
@@ -105,6 +119,22 @@ class BodyLoop(asyncio.AbstractEventLoop):
         finally:
             self._thread = None
             asyncio._set_running_loop(None)
+            sys.set_asyncgen_hooks(*hooks)
+
+    def take_generators(self) -> list[AsyncGenerator[Any, Any]]:
+        """The async generators that have begun and not ended. For when no task is inside one."""
+        self._prune()
+        generators, self._generators = self._generators, []
+        return generators
+
+    def _keep(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if len(self._generators) >= self._prune_at:
+            self._prune()
+        self._generators.append(generator)
+
+    def _prune(self) -> None:
+        self._generators = [each for each in self._generators if each.ag_frame]
+        self._prune_at = 64 + 2 * len(self._generators)
 
     def park(self) -> None:
         """What this callback schedules waits for `go_on`: anyio retries a cancel without end."""
@@ -176,6 +206,10 @@ class BodyLoop(asyncio.AbstractEventLoop):
         return False
 
 
+def _ignore(generator: AsyncGenerator[Any, Any]) -> None:
+    pass
+
+
 def _move_in(thread: int) -> None:
     contexts.move_in()
     _home.set(thread)
@@ -190,5 +224,4 @@ def _refusing(message: str) -> Callable[..., NoReturn]:
 
 for _name, _method in vars(asyncio.AbstractEventLoop).items():
     if callable(_method) and not _name.startswith("_") and _name not in vars(BodyLoop):
-        _is_timer, _is_thread = _name in ("time", "call_later", "call_at"), "executor" in _name
-        setattr(BodyLoop, _name, _refusing(_TIMER if _is_timer else _THREAD if _is_thread else _IO))
+        setattr(BodyLoop, _name, _refusing(_REFUSALS.get(_name, _IO)))

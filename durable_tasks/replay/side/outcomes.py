@@ -6,6 +6,7 @@ from itertools import count
 
 from durable_tasks.replay.core.calls import Call
 from durable_tasks.replay.core.replay import Replay
+from durable_tasks.states import Outcome
 
 
 class Outcomes:
@@ -16,6 +17,8 @@ class Outcomes:
         self._heap: list[tuple[tuple[int, int], int, Call]] = []
         # Those in the heap that are still awaited, each with whether it is from the history.
         self._ready: dict[Call, bool] = {}
+        # Those for a step that is being done again. Nothing from after its first end passes them.
+        self._redone: list[tuple[tuple[int, int], int, Call]] = []
         self._numbers = count()
         # Calls that are done but for some steps: by the step that each waits for now, and the rest.
         self._followers: defaultdict[Call, list[tuple[Call, list[Call]]]] = defaultdict(list)
@@ -24,6 +27,9 @@ class Outcomes:
         self.awaited[call] = None
         if call.is_done:
             self._follow(call, list(call.depends_on()))
+        unfinished = [each for each in (call, *call.depends_on()) if not each.is_done]
+        if unfinished and all(each.record and each.record.turn for each in unfinished):
+            heapq.heappush(self._redone, (_place(call), next(self._numbers), call))
 
     def remove(self, call: Call) -> None:
         del self.awaited[call]
@@ -36,12 +42,15 @@ class Outcomes:
 
     def take(self) -> Call | None:
         """Of the awaited calls that are complete, the one that completed first."""
-        while self._heap:
-            call = heapq.heappop(self._heap)[2]
-            if call in self._ready:
-                self.remove(call)
-                return call
-        return None
+        heap, redone = self._heap, self._redone
+        while heap and heap[0][2] not in self._ready:
+            heapq.heappop(heap)
+        while redone and (redone[0][2] in self._ready or redone[0][2] not in self.awaited):
+            heapq.heappop(redone)
+        if not heap or (redone and redone[0] < heap[0]):
+            return None
+        self.remove(call := heapq.heappop(heap)[2])
+        return call
 
     def _follow(self, call: Call, steps: list[Call]) -> None:
         if call not in self.awaited or call in self._ready:
@@ -51,10 +60,17 @@ class Outcomes:
         if steps:
             self._followers[steps[-1]].append((call, steps))
             return
-        parts = (call, *call.depends_on())
-        place = max((each.record.place for each in parts if each.record), default=(0, 0))
+        if call.record and call.record.status == Outcome.CANCELLED:
+            # The others are about to raise `Cancelled` too.
+            self._redone = sorted(each for each in self._redone if each[2].is_shielded)
+        parts, place = (call, *call.depends_on()), _place(call)
         heapq.heappush(self._heap, (place, next(self._numbers), call))
         # What its claim has settled comes after all that an earlier run has seen.
         is_old = self._replay.claim.just_settled == place[1] or not any(x.is_fresh for x in parts)
         self._ready[call] = is_old
         self._replay.repeats_ahead += is_old
+
+
+def _place(call: Call) -> tuple[int, int]:
+    parts = (call, *call.depends_on())
+    return max((each.record.place for each in parts if each.record), default=(0, 0))

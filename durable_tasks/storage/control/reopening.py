@@ -6,7 +6,7 @@ from uuid import UUID
 
 from durable_tasks.protocol.branches import Branch
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import Record, WaitRecord, from_row
+from durable_tasks.protocol.records import STEP_CANCELLED, Record, WaitRecord, from_row
 from durable_tasks.states import Outcome
 from durable_tasks.storage import records
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
@@ -23,12 +23,14 @@ FROM durable_tasks_step step WHERE id = ANY(%s::bigint[])
 """
 
 # The call that cancelled a step goes with that. A wait that was only closed keeps its deadline.
+# A step that failed by itself keeps its turn, so that the body's later calls are numbered as before.
 _REOPEN = """
 WITH undone AS (
     DELETE FROM durable_tasks_step WHERE id = ANY(%(ids)s::bigint[]) AND kind = 'cancel'
 )
 UPDATE durable_tasks_step
-SET status = 'open', result = NULL, error = NULL, attempts = 0, finished_at = NULL, turn = NULL,
+SET status = 'open', result = NULL, error = NULL, attempts = 0, finished_at = NULL,
+    turn = CASE WHEN kind = 'step' AND error <> %(cancelled)s THEN turn END,
     deadline = CASE status WHEN 'closed' THEN deadline END
 WHERE id = ANY(%(ids)s::bigint[]) AND kind <> 'cancel'
 """
@@ -64,7 +66,7 @@ def read(record_ids: Sequence[int]) -> list[Ended]:
 
 def reopen(record_ids: Sequence[int]) -> list[Ended]:
     if ended := read(record_ids):
-        db.query(_REOPEN, {"ids": db.array(record_ids)})
+        db.query(_REOPEN, {"ids": db.array(record_ids), "cancelled": STEP_CANCELLED})
         _listen_again(ended)
     return ended
 
