@@ -1,0 +1,142 @@
+"""Worker processes that are stopped or killed, or lose their database, in the middle of a step."""
+
+# ruff: noqa: F811
+
+import asyncio
+from pathlib import Path
+
+from durable_tasks import Status, current_step, emit, task
+from durable_tasks.models import Execution
+from tests.app.models import Note
+from tests.faults.conftest import cluster, own_server, proxy, start_worker  # noqa: F401
+from tests.faults.helpers import ENDLESS_LEASE, Gate, pass_gate, until_logged
+from tests.side.live import ONCE, live, result, until_stored  # noqa: F401
+from tests.support.engine.by_hand import take_over
+from tests.support.events import Decided
+from tests.support.notes import note, notes
+
+PAGES = 6
+
+
+def export(name, folder):
+    """It stops before every other page, until the test lets this process go on."""
+    step = current_step()
+    for page in range(step.resume_from or 0, PAGES):
+        note(f"{name} {page}")
+        if page % 2:
+            pass_gate(Path(folder, str(page)))
+        step.checkpoint(page + 1)
+    return step.attempt
+
+
+async def export_async(name, folder):
+    step = current_step()
+    for page in range(step.resume_from or 0, PAGES):
+        await Note.objects.acreate(text=f"{name} {page}")
+        if page % 2:
+            await asyncio.to_thread(pass_gate, Path(folder, str(page)))
+        await step.acheckpoint(page + 1)
+    return step.attempt
+
+
+@task(retry=ONCE)
+def in_turn(ctx, folder):
+    return ctx.step("export", export, "step", folder)
+
+
+@task(retry=ONCE)
+def side_by_side(ctx, folder):
+    ctx.spawn("short", note, "short").result()
+    plain = ctx.spawn("plain", export, "plain", folder)
+    awaited = ctx.spawn("async", export_async, "async", folder)
+    return plain.result(), awaited.result()
+
+
+def test_an_export_goes_on_from_its_checkpoint_after_sigterm_and_sigkill(
+    start_worker, live, tmp_path
+):
+    gates = {page: Gate(tmp_path / str(page)) for page in (1, 3, 5)}
+    for gate in gates.values():
+        gate.folder.mkdir()
+    gates[5].open()
+    alone, several = in_turn.start(str(tmp_path)), side_by_side.start(str(tmp_path))
+
+    stopped = start_worker(LEASE=ENDLESS_LEASE)
+    gates[1].until_reached(3)
+    stopped.terminate()
+    until_logged(stopped, "Stopping once the running steps have finished")
+    gates[1].open()
+    assert stopped.wait(60) == 0
+    assert set(Execution.objects.values_list("status", "crashes")) == {(Status.PENDING, 0)}
+
+    killed = start_worker(LEASE=ENDLESS_LEASE)
+    gates[3].until_reached(3)
+    killed.destroy()
+    take_over(Execution.objects.first().worker_id)
+    gates[3].open()
+    live.start(3)
+
+    # With a single attempt allowed, neither has cost one.
+    assert (result(alone), result(several)) == (1, (1, 1))
+    for name in ("step", "plain", "async"):
+        pages = [int(text.split()[1]) for text in notes() if text.startswith(name)]
+        assert pages == [0, 1, 2, 3, 3, 4, 5], name
+    assert notes().count("short") == 1
+
+
+def write_after_gate(folder):
+    note("plain began")
+    pass_gate(folder)
+    return note("plain wrote")
+
+
+async def write_after_gate_async(folder):
+    await Note.objects.acreate(text="async began")
+    await asyncio.to_thread(pass_gate, folder)
+    return (await Note.objects.acreate(text="async wrote")).text
+
+
+def checkpoint_after_gate(folder):
+    pass_gate(folder)
+    current_step().checkpoint("page")
+
+
+@task(retry=ONCE)
+def outage(ctx, kind, folder):
+    functions = {
+        "quiet": pass_gate,
+        "plain": write_after_gate,
+        "atomic": write_after_gate,
+        "async": write_after_gate_async,
+        "checkpoint": checkpoint_after_gate,
+    }
+    step = ctx.using(atomic=kind == "atomic").spawn("work", functions[kind], folder)
+    ctx.wait_for_event("event", Decided)
+    step.result()
+
+
+def test_an_outage_costs_spawned_steps_no_attempt_and_their_body_no_event(
+    start_worker, proxy, tmp_path
+):
+    gate = Gate(tmp_path)
+    kinds = ("quiet", "plain", "atomic", "async", "checkpoint")
+    handles = {kind: outage.start(kind, str(gate)) for kind in kinds}
+    worker = start_worker(through=proxy, LEASE=ENDLESS_LEASE)
+    gate.until_reached(len(kinds))
+    for handle in handles.values():
+        until_stored(handle, "event", "open")
+
+    proxy.refuse()
+    proxy.cut()
+    emit(Decided())
+    gate.open()
+    until_logged(worker, "The writer will try the database again", 2)
+    proxy.refuse(False)
+
+    assert {kind: result(handle) for kind, handle in handles.items()} == dict.fromkeys(kinds)
+    assert sorted(text for text in notes() if "wrote" in text) == [
+        "async wrote",
+        *["plain wrote"] * 2,
+    ]
+    # Only the three whose own statements met the outage ran again.
+    assert len(gate.arrivals()) == len(kinds) + 3
