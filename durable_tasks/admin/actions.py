@@ -6,10 +6,12 @@ from typing import Any
 from uuid import UUID
 
 from django import forms
+from django.db.models import Max, Sum
 
 from durable_tasks.admin.screen import Screen
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.exceptions import ExecutionNotFound, RetryRefused
+from durable_tasks.insight.execution import diagnosis
 from durable_tasks.models import Execution
 from durable_tasks.states import LIVE, Status
 from durable_tasks.storage.upkeep import timers
@@ -87,17 +89,30 @@ def _run_now(execution_id: UUID) -> None:
         raise Refused(f"Execution {execution_id} is not in a delay, a backoff or a sleep.")
 
 
+def _pause_shown(execution: Execution) -> str:
+    """So that the end of a short backoff is never the end of the long sleep that followed it."""
+    pauses = diagnosis.pauses(execution).aggregate(Max("id"), Max("deadline"), Sum("attempts"))
+    return " ".join(map(str, (execution.wake_at, *pauses.values())))
+
+
+def _several_pauses(executions: list[Execution]) -> str:
+    if len(executions) > 1 or (count := diagnosis.pauses(executions[0]).count()) < 2:
+        return ""
+    return f"It is in {count:,} sleeps and pauses at once. All of them end."
+
+
 RUN_NOW = Action(
     "run-now",
     "Run now",
     "run_execution_now",
-    "Its delay, backoff or sleep ends, and it goes on as soon as a worker is free.",
+    "Its delay, backoff or sleep ends, and it goes on as soon as a worker is free. Its waits "
+    "stay open.",
     "Ended the pause of",
     (Status.PENDING, Status.WAITING),
     forms.Form,
     _run_now,
-    # Or the end of a short backoff would be the end of the long sleep that followed it.
-    premise=lambda execution: str(execution.wake_at),
+    premise=_pause_shown,
+    caution=_several_pauses,
     in_bulk=False,
 )
 

@@ -85,7 +85,7 @@ def _origin(screen: Screen) -> tuple[history.Entry | None, BranchView | None]:
     if (record_id := number(screen.request, "record")) is None:
         return None, None
     screen.require(Execution)
-    for entry in history.read(list(Step.objects.filter(id=record_id))):
+    for entry in history.read(list(Step.objects.filter(id=record_id).select_related("execution"))):
         for branch in entry.branches:
             if branch.name == screen.request.GET.get("branch") and branch.event_name:
                 return entry, branch

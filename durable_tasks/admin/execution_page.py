@@ -40,7 +40,10 @@ def view(screen: Screen, execution: Execution) -> HttpResponse:
             request,
             "subscriptions",
             details.subscriptions(execution),
-            lambda rows: [(row, details.listens_for(row)) for row in rows],
+            lambda rows: [
+                (row, races, details.listens_for(row))
+                for row, races in zip(rows, details.races_of(execution, rows), strict=True)
+            ],
         )
         children = execution.children.defer(*LARGE_COLUMNS).order_by("created_at", "id")
         found = diagnosis.read(execution, now)

@@ -63,6 +63,7 @@ class RaceFilter(forms.Form):
             (Outcome.SUCCEEDED, "Won by a branch"),
             (Outcome.TIMED_OUT, "Timed out"),
             (Outcome.CANCELLED, "Cancelled"),
+            (Outcome.CLOSED, "Closed by the body"),
         ],
         required=False,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from durable_tasks.insight.execution.branches import BranchView
+from durable_tasks.insight.execution.record_states import STOPPED
 from durable_tasks.insight.words import roughly, time_left
 from durable_tasks.states import Kind
 
@@ -40,9 +41,20 @@ class Axis:
             return (left + right) / 2
         return left + (right - left) * ((moment - self.start) / (self.end - self.start))
 
-    @property
-    def breaks(self) -> list[float]:
-        return [_GUTTER / 2] * self.cut_left + [100 - _GUTTER / 2] * self.cut_right
+    def at(self, moment: datetime) -> str:
+        return _percent(self.x(moment))
+
+    def breaks(self, start: datetime, stop: datetime) -> list[str]:
+        """Those that a bar between these two times crosses."""
+        places = [_GUTTER / 2] * self.cut_left + [100 - _GUTTER / 2] * self.cut_right
+        return [_percent(x) for x in places if self.x(start) < x < self.x(stop)]
+
+    def guides(self, began: datetime, until: datetime, label: str) -> tuple["Guide", "Guide"]:
+        return self._guide(began, "began", flips_at=55), self._guide(until, label, flips_at=45)
+
+    def _guide(self, moment: datetime, label: str, flips_at: float) -> "Guide":
+        anchor = "start" if self.x(moment) < flips_at else "end"
+        return Guide(self.at(moment), label, moment, anchor)
 
 
 @dataclass(frozen=True)
@@ -87,21 +99,16 @@ def draw(
 ) -> Chart:
     until = max(settled or now, began)
     moments = [m for b in branches for m in (b.since, b.due_at, b.held and b.held.emitted_at) if m]
+    moments += [branch.step.ended_at or now for branch in branches if branch.step]
     axis = Axis.around(began, until, moments + [m for found in misses.values() for m in found])
     label = f"{'settled' if settled else 'now'}, +{roughly(until - began)}"
     return Chart(
-        _guide(axis, began, "began", flips_at=55),
-        _guide(axis, until, label, flips_at=45),
+        *axis.guides(began, until, label),
         [
-            _lane(branch, axis, began, until, bool(settled), misses.get(branch.name, []))
+            _lane(branch, axis, began, until, now, bool(settled), misses.get(branch.name, []))
             for branch in branches
         ],
     )
-
-
-def _guide(axis: Axis, moment: datetime, label: str, flips_at: float) -> Guide:
-    x = axis.x(moment)
-    return Guide(_percent(x), label, moment, "start" if x < flips_at else "end")
 
 
 def _lane(
@@ -109,6 +116,7 @@ def _lane(
     axis: Axis,
     began: datetime,
     until: datetime,
+    now: datetime,
     is_settled: bool,
     misses: list[datetime],
 ) -> Lane:
@@ -116,16 +124,21 @@ def _lane(
     fired = branch.due_at if branch.due_at and branch.due_at <= until else None
     arrived = branch.held.emitted_at if branch.held else fired
     stop = max(since, min(filter(None, (arrived, branch.closed_at, until))))
+    is_cut_off = bool(branch.closed_at and not arrived)
+    if step := branch.step:
+        # The race does not stop a step, so its bar runs on to its own end.
+        stop, is_cut_off = max(since, step.ended_at or now), step.state in STOPPED
+        arrived = arrived or (None if is_cut_off else step.ended_at)
     ahead = branch.due_at if branch.due_at and not fired else None
     return Lane(
         branch,
-        start=_percent(axis.x(since)),
-        stop=_percent(axis.x(stop)),
-        remaining=_percent(axis.x(ahead)) if ahead else "",
-        arrival=_percent(axis.x(arrived)) if arrived else "",
-        misses=[_percent(axis.x(moment)) for moment in misses],
-        breaks=[_percent(x) for x in axis.breaks if axis.x(since) < x < axis.x(ahead or stop)],
-        is_cut_off=bool(branch.closed_at and not arrived),
+        start=axis.at(since),
+        stop=axis.at(stop),
+        remaining=axis.at(ahead) if ahead else "",
+        arrival=axis.at(arrived) if arrived else "",
+        misses=[axis.at(moment) for moment in misses],
+        breaks=axis.breaks(since, ahead or stop),
+        is_cut_off=is_cut_off,
         note=_note(branch, began, until, is_settled),
     )
 
@@ -136,6 +149,10 @@ def _note(branch: BranchView, began: datetime, until: datetime, is_settled: bool
             return time_left(branch.due_at - until)
         gap = roughly(branch.due_at - until)
         return f"{gap} {'to spare' if branch.due_at > until else 'before it was settled'}"
+    if step := branch.step:
+        if not is_settled or (step.ended_at and step.ended_at <= until):
+            return ""
+        return f"until {roughly(step.ended_at - until)} later" if step.ended_at else "goes on"
     notes = []
     if branch.since and branch.since < began and branch.kind != Kind.WAIT:
         notes.append(f"listening {roughly(began - branch.since)} earlier")

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from durable_tasks.admin import lanes
+from durable_tasks.admin import lanes, overlaps
 from durable_tasks.insight import stored
 from durable_tasks.insight.execution import history, near_misses, timeline
 from durable_tasks.insight.execution.history import Entry
@@ -16,10 +16,8 @@ from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import roughly
 from durable_tasks.models import Execution, FailedAttempt, Step
 from durable_tasks.protocol.records import ChildRecord, from_step
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.states import Outcome
 from durable_tasks.values.errors import ErrorInfo
-
-_TAKE_TIME = (Kind.STEP, Kind.SLEEP, Kind.WAIT, Kind.RACE, Kind.WAIT_FOR_ALL, Kind.WAIT_FOR_SOME)
 
 
 class Row(NamedTuple):
@@ -37,6 +35,12 @@ class Item:
     children: list[tuple[str, int]]
     chart: lanes.Chart | None
     rows: list[Row]
+    # Of the calls that overlap, if this is the first of them on the page.
+    overlap: overlaps.Chart | None
+
+    @property
+    def is_after_the_body(self) -> bool:
+        return history.is_after_the_body(self.entry.step.kind, self.entry.step.key)
 
 
 def read(
@@ -48,6 +52,8 @@ def read(
     targets = {step.id: target for step in steps if (target := _started(step))}
     children = timeline.children(execution, list(targets.values()))
     searches = near_misses.find(execution, entries) if with_events else {}
+    others = timeline.beside(execution, steps, overlaps.MAX_OTHERS + 1)
+    side_by_side = overlaps.draw(entries, others, attempts, now)
 
     def item(entry: Entry) -> Item:
         step = entry.step
@@ -71,6 +77,7 @@ def read(
                 )
                 for lane in (chart.lanes if chart else ())
             ],
+            side_by_side.get(step.id),
         )
 
     return [item(entry) for entry in entries]
@@ -94,6 +101,6 @@ def _started(step: Step) -> UUID | None:
 
 
 def _took(step: Step) -> str:
-    if step.kind not in _TAKE_TIME or step.finished_at is None:
+    if step.kind not in timeline.TAKE_TIME or step.finished_at is None:
         return ""
     return roughly(step.finished_at - step.created_at)

@@ -32,7 +32,7 @@ class RaceShares:
     # By branch, "timeout" among them, the most frequent first.
     wins: dict[str, int]
     open: int
-    # Cancelled, or given a closed handle.
+    # Cancelled, closed by the body, or given a closed handle.
     undecided: int
 
     @property

@@ -38,6 +38,12 @@ def error(text: str) -> ErrorInfo:
         return ErrorInfo(UNREADABLE, "")
 
 
+def headline(text: str) -> Phrase:
+    """An error without its traceback."""
+    why = error(text)
+    return Phrase(code=f"{why.type}: {why.message}"[:MAX_LENGTH])
+
+
 def delivery(event_name: str | None, payload: str) -> Phrase:
     """What a subscription received: an event, or with no name the end of executions."""
     if event_name is None:
@@ -66,6 +72,5 @@ def _ends(ends: list[Any]) -> Phrase:
     if result is not None:
         return Phrase(f"{status} with", value(result).code)
     if status == "failed":
-        why = error(failure)
-        return Phrase("failed with", f"{why.type}: {why.message}"[:MAX_LENGTH])
+        return Phrase("failed with", headline(failure).code)
     return Phrase(f"was {status}{': ' if cancel_reason else ''}{cancel_reason}")

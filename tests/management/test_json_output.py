@@ -30,8 +30,8 @@ def refuse():
 EXECUTION = "id task_name queue priority status tags dedupe_key parent_id created_at finished_at"
 SHOWN = f"""{EXECUTION} diagnosis problem arguments progress result error cancel_reason
     records_left_out history"""
-RECORD = """key occurrence kind state created_at finished_at attempts summary error branches
-    branches_left_out"""
+RECORD = """key occurrence kind state created_at finished_at attempts summary error checkpoint
+    branches branches_left_out"""
 STATS = {
     "queues": "name backlog running workers",
     "limits": "task_name behind count capped",
@@ -63,7 +63,7 @@ def test_the_fields_of_list_and_show(cli, durable):
     assert_fields(shown["history"][1], RECORD)
     assert_fields(shown["error"], "type message traceback")
     assert_fields(shown["history"][1]["error"], "type message traceback")
-    assert_fields(branch, "name state awaits brought near_misses")
+    assert_fields(branch, "name state awaits step_state brought near_misses")
     assert_fields(branch["near_misses"][0], "event_id emitted_at reason")
     assert (listed["tags"], shown["arguments"], shown["progress"]) == ({}, ["1"], {"door": "1"})
 

@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from durable_tasks.insight import stored
+from durable_tasks.insight.execution import record_states
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import TIMEOUT
 from durable_tasks.models import Step
 from durable_tasks.protocol.branches import Branch, BranchResult
-from durable_tasks.protocol.records import RACES, Plan, Record, WaitRecord, from_step
+from durable_tasks.protocol.records import RACES, Plan, Record, StepRecord, WaitRecord, from_step
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
 from durable_tasks.storage.postgres import db
@@ -20,11 +21,20 @@ from durable_tasks.values.previews import Phrase
 
 # A race may have thousands. Past this many, a few more are shown only if they won.
 MAX_SHOWN = 25
+# A larger result or error of a step is left to the step's own entry.
+_MAX_OUTCOME_BYTES = 16_384
+
+
+def _if_small(column: str) -> str:
+    return f"CASE WHEN octet_length({column}) > {_MAX_OUTCOME_BYTES} THEN '' ELSE {column} END"
+
 
 # Which of a mailbox's events it would give next is known only while the wait is open.
 _SOURCES = f"""
-SELECT n, made.detail, made.created_at, made.closed_at,
-    event.emitted_at, event.created_at, event.event_id, event.event_sequence
+SELECT n, CASE WHEN made.kind <> 'step' THEN made.detail END, made.created_at, made.closed_at,
+    made.finished_at, event.emitted_at, event.created_at, event.event_id, event.event_sequence,
+    made.id, made.kind, made.status, {_if_small("made.result")}, {_if_small("made.error")},
+    made.deadline
 FROM {db.given(f"n int, is_open bool, {ADDRESS_COLUMNS}")}
 LEFT JOIN {step_at("made", "0")} ON true
 LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", f"is_open AND {at_address('sub')}")}
@@ -48,7 +58,19 @@ class Source(NamedTuple):
     detail: str | None = None
     made_at: datetime | None = None
     closed_at: datetime | None = None
+    finished_at: datetime | None = None
     held: Held | None = None
+    # If it is a step, as much of its record as a lane shows.
+    step: StepRecord | None = None
+
+
+class StepView(NamedTuple):
+    """The step that a branch waits for, as it is now. It may have outlasted the wait."""
+
+    record_id: int
+    state: str
+    # None while it may go on.
+    ended_at: datetime | None
 
 
 # By the wait's id and the branch's name.
@@ -72,6 +94,7 @@ class BranchView:
     # Of a filter.
     event_name: str = ""
     conditions: str = ""
+    step: StepView | None = None
 
     @property
     def counted(self) -> bool:
@@ -98,17 +121,24 @@ def load_sources(steps: Iterable[Step]) -> Sources:
             }
     names = list(wanted)
     rows = db.apply(_SOURCES, [place | {"n": n} for n, place in enumerate(wanted.values())])
-    return {
-        names[n]: Source(detail, made_at, closed_at, Held(*event) if event[0] else None)
-        for n, detail, made_at, closed_at, *event in rows
-    }
+    return {names[n]: _source(row) for n, *row in rows}
 
 
-def read(wait: Step, sources: Sources) -> tuple[list[BranchView], int]:
+def _source(row: list[Any]) -> Source:
+    (detail, made_at, closed_at, finished_at), event = row[:4], row[4:8]
+    id_, kind, status, result, error, deadline = row[8:]
+    step = StepRecord(id_, kind, status, result, error, deadline=deadline)
+    held = Held(*event) if event[0] else None
+    return Source(
+        detail, made_at, closed_at, finished_at, held, step if kind == Kind.STEP else None
+    )
+
+
+def read(wait: Step, sources: Sources, now: datetime) -> tuple[list[BranchView], int]:
     """The branches to show, with the timeout last, and how many are left out."""
     results = _results(wait)
     branches = [
-        _branch(wait, described, sources[wait.id, described.name], results)
+        _branch(wait, described, sources[wait.id, described.name], results, now)
         for described in _shown(wait)
     ]
     left_out = len(_plan(wait.detail).branches) - len(branches)
@@ -163,7 +193,7 @@ def _place(wait: Step, branch: Branch, results: dict[str, BranchResult]) -> dict
 
 
 def _branch(
-    wait: Step, branch: Branch, source: Source, results: dict[str, BranchResult]
+    wait: Step, branch: Branch, source: Source, results: dict[str, BranchResult], now: datetime
 ) -> BranchView:
     name = branch.name
     interest = branch.interest or Record(detail=source.detail).interest
@@ -175,14 +205,20 @@ def _branch(
             closed_at = aware(wait.finished_at)
         elif wait.status == Outcome.FAILED:
             closed_at = source.closed_at
-    held = source.held
+    held, brought, step = source.held, _brought(results.get(name)), None
+    if source.step:
+        state = record_states.word_for(source.step, wait.execution, now)
+        stopped_at = source.finished_at or wait.execution.finished_at
+        step = StepView(source.step.id, state, stopped_at and aware(stopped_at))
+        held = _end_of_step(source, results.get(name))
+        brought = _outcome(source.step) if name in results else None
     if held and wait.finished_at and held.received_at > aware(wait.finished_at):
         held = None  # It came to the handle after this wait was over.
     return BranchView(
         name,
         branch.describe(interest),
         _state(wait, name in results, held is not None),
-        _brought(results.get(name)),
+        brought,
         kind=branch.kind,
         since=branch.subscribed_at or source.made_at,
         closed_at=closed_at,
@@ -190,7 +226,21 @@ def _branch(
         held=held,
         event_name=interest.event_name if interest else "",
         conditions=interest.conditions if interest else "",
+        step=step,
     )
+
+
+def _end_of_step(source: Source, result: BranchResult | None) -> Held | None:
+    """A winner keeps the time at which it won, even if a retry has since run the step again."""
+    has_ended = source.step and source.step.status != Outcome.CANCELLED and source.finished_at
+    at = datetime.fromisoformat(result.at) if result else has_ended
+    return Held(at, at, None, None) if at else None
+
+
+def _outcome(step: StepRecord) -> Phrase | None:
+    if step.has_failed and step.error:
+        return stored.headline(step.error)
+    return stored.value(step.result) if step.result else None
 
 
 def _state(wait: Step, counted: bool, holds_event: bool) -> str:

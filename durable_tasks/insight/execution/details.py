@@ -1,5 +1,8 @@
 """An execution apart from its history: what it was given, where it is, and how it ended."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db.models import Exists, F, OuterRef, QuerySet
@@ -7,8 +10,9 @@ from django.db.models import Exists, F, OuterRef, QuerySet
 from durable_tasks.insight import limits, stored
 from durable_tasks.models import Burst, Execution, Subscription
 from durable_tasks.protocol.branches import MapBranch
-from durable_tasks.protocol.parts import Interest
-from durable_tasks.states import Status
+from durable_tasks.protocol.parts import Address, Interest
+from durable_tasks.protocol.records import RACES, WaitRecord
+from durable_tasks.states import Outcome, Status
 from durable_tasks.storage.executions import progress
 from durable_tasks.values.codec import preview
 from durable_tasks.values.errors import ErrorInfo
@@ -67,6 +71,24 @@ def subscriptions(execution: Execution) -> QuerySet[Subscription]:
     children = Execution.objects.filter(parent=execution, map_id=OuterRef("target"))
     # Not the bare id: the planner would walk that index through everyone else's rows.
     return execution.subscriptions.annotate(is_map=Exists(children)).order_by(F("id") + 0)
+
+
+def races_of(execution: Execution, subscriptions: Sequence[Subscription]) -> list[list[str]]:
+    """For each, the keys of the open races that it is a branch of.
+
+    Its `race_step_key` does not say: while several waits are open, all bear the key of one.
+    """
+    found: dict[Address, dict[str, None]] = defaultdict(dict)
+    races = execution.steps.filter(
+        continuation=execution.continuation,
+        status=Outcome.OPEN,
+        kind__in=[race.KIND for race in RACES],
+    )
+    for key, detail in races.values_list("key", "detail") if subscriptions else ():
+        with suppress(*stored.MALFORMED):
+            for branch in WaitRecord(detail=detail).plan.branches:
+                found[branch.source][key] = None
+    return [sorted(found[Address(s.key, s.occurrence, s.branch)]) for s in subscriptions]
 
 
 def listens_for(subscription: Subscription) -> Phrase:

@@ -1,17 +1,32 @@
 """Why a live execution is not further along, and whether that needs someone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import QuerySet
 
 from durable_tasks.insight import limits, load, set_aside
+from durable_tasks.insight.execution import record_states
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.stats import START_A_WORKER
 from durable_tasks.insight.words import roughly
 from durable_tasks.models import Execution, Step
+from durable_tasks.protocol.records import StepRecord
 from durable_tasks.states import LIVE, Kind, Outcome, Status
 
+MAX_CALLS = 5
 # Dispatch is rarely more than a moment behind, and that is not worth a remark.
 _NOTABLE_LAG = timedelta(seconds=5)
+# An execution that backs off for a step is due when the step is, but for the time to commit that.
+_SLACK = timedelta(seconds=5)
+_PAUSES = (Kind.SLEEP, Kind.STEP)
+
+
+class OpenCall(NamedTuple):
+    sentence: str
+    record_id: int
 
 
 @dataclass(frozen=True)
@@ -21,60 +36,104 @@ class Diagnosis:
     problem: str = ""
     # It is in a delay, a backoff or a sleep, which `run_now` can end.
     is_paused: bool = False
-    # The open record that it stands at.
+    # The open record that it stands at, if `sentence` tells of all that is open.
     record_id: int | None = None
+    # Otherwise the first few that are open, and a sentence on the others.
+    calls: Sequence[OpenCall] = ()
+    rest: str = ""
+
+    @property
+    def in_full(self) -> str:
+        return " ".join([self.sentence, *(call.sentence for call in self.calls), self.rest]).strip()
 
 
 def read(execution: Execution, now: datetime) -> Diagnosis | None:
     if execution.status not in LIVE:
         return None
     workers = load.workers()
-    if execution.status == Status.RUNNING:
-        return _running(execution, workers, now)
-    records = Step.objects.filter(execution=execution, continuation=execution.continuation)
-    open_records = records.filter(status=Outcome.OPEN).only("kind", "key", "attempts", "created_at")
-    record = max(open_records, key=lambda step: step.id, default=None)
+    needed = ("execution", "kind", "key", "attempts", "created_at", "deadline")
+    records = sorted(_open_records(execution).only(*needed), key=lambda step: step.id)
     wake_at = aware(execution.wake_at) if execution.wake_at else None
-    outbox = load.outbox(now, limit=1)
-
-    problem = ""
-    is_due = execution.status == Status.PENDING and execution.ready_at is not None
-    if is_due or (wake_at and wake_at <= now):
-        problem = _nobody_to_run(execution, workers)
-    elif execution.waiting_on is not None and outbox.count:
-        if not any(worker.alive for worker in workers):
-            problem = f"Events wait for dispatch, and no worker is alive. {START_A_WORKER}"
-        elif outbox.lag > _NOTABLE_LAG:
-            problem = f"Dispatch is {roughly(outbox.lag)} behind, so its event may be on its way."
-    if aside := [item for item in set_aside.items() if item.execution_id == execution.id]:
-        problem = f"{aside[0].what} this execution is set aside. {aside[0].reason}"
-    may_skip = record is None or record.kind in (Kind.SLEEP, Kind.STEP)
+    problem = _problem(execution, records, wake_at, workers, now)
+    is_paused = (
+        wake_at is not None
+        and not (execution.held or execution.parked_behind)
+        and (execution.status == Status.PENDING or any(map(_is_pause, records)))
+    )
+    sentence = _of_execution(execution, records, wake_at, workers, now)
+    if not sentence and len(records) == 1:
+        sentence = _of_call(execution, records[0], wake_at, now)
+        return Diagnosis(sentence, problem, is_paused, records[0].id)
+    calls = [
+        OpenCall(_of_call(execution, step, step.deadline and aware(step.deadline), now), step.id)
+        for step in records[:MAX_CALLS]
+    ]
+    more = len(records) - len(calls)
     return Diagnosis(
-        _sentence(execution, record, wake_at, now),
+        sentence or f"It is in {len(records):,} calls at once.",
         problem,
-        is_paused=wake_at is not None
-        and may_skip
-        and not (execution.held or execution.parked_behind),
-        record_id=record.id if record else None,
+        is_paused,
+        calls=calls,
+        rest=f"{more:,} more {'is' if more == 1 else 'are'} open." if more else "",
     )
 
 
-def _running(execution: Execution, workers: list[load.WorkerInfo], now: datetime) -> Diagnosis:
-    worker = next((worker for worker in workers if worker.id == execution.worker_id), None)
-    if worker is None:
-        return Diagnosis("Running.")
-    sentence = f"Running on {worker.hostname}, in process {worker.pid}."
-    if worker.alive:
-        return Diagnosis(sentence)
-    silence = f"That worker has been silent for {roughly(now - worker.heartbeat_at)}"
-    if any(other.alive for other in workers):
-        return Diagnosis(sentence, f"{silence}, so another will take over.")
-    return Diagnosis(sentence, f"{silence}, and no other is alive. {START_A_WORKER}")
+def pauses(execution: Execution) -> QuerySet[Step]:
+    """The sleeps, and the steps between two attempts, that `run_now` would end."""
+    return _open_records(execution).filter(kind__in=_PAUSES, deadline__isnull=False)
 
 
-def _sentence(
-    execution: Execution, record: Step | None, wake_at: datetime | None, now: datetime
+def _is_pause(record: Step) -> bool:
+    return record.kind in _PAUSES and record.deadline is not None
+
+
+def _open_records(execution: Execution) -> QuerySet[Step]:
+    return execution.steps.filter(continuation=execution.continuation, status=Outcome.OPEN)
+
+
+def _problem(
+    execution: Execution,
+    records: Sequence[Step],
+    wake_at: datetime | None,
+    workers: list[load.WorkerInfo],
+    now: datetime,
 ) -> str:
+    is_running = execution.status == Status.RUNNING
+    if is_running and (worker := _worker_of(execution, workers)) and not worker.alive:
+        silence = f"That worker has been silent for {roughly(now - worker.heartbeat_at)}"
+        if any(other.alive for other in workers):
+            return f"{silence}, so another will take over."
+        return f"{silence}, and no other is alive. {START_A_WORKER}"
+    if aside := [item for item in set_aside.items() if item.execution_id == execution.id]:
+        return f"{aside[0].what} this execution is set aside. {aside[0].reason}"
+    is_due = execution.status == Status.PENDING and execution.ready_at is not None
+    if is_due or (wake_at and wake_at <= now):
+        return _nobody_to_run(execution, workers)
+    runs_in_a_wait = is_running and any(record.kind not in _PAUSES for record in records)
+    outbox = load.outbox(now, limit=1)
+    if (execution.waiting_on is not None or runs_in_a_wait) and outbox.count:
+        if not any(worker.alive for worker in workers):
+            return f"Events wait for dispatch, and no worker is alive. {START_A_WORKER}"
+        if outbox.lag > _NOTABLE_LAG:
+            return f"Dispatch is {roughly(outbox.lag)} behind, so its event may be on its way."
+    return ""
+
+
+def _worker_of(execution: Execution, workers: list[load.WorkerInfo]) -> load.WorkerInfo | None:
+    return next((worker for worker in workers if worker.id == execution.worker_id), None)
+
+
+def _of_execution(
+    execution: Execution,
+    records: Sequence[Step],
+    wake_at: datetime | None,
+    workers: list[load.WorkerInfo],
+    now: datetime,
+) -> str:
+    """Empty if it waits for nothing but its open calls."""
+    if execution.status == Status.RUNNING:
+        worker = _worker_of(execution, workers)
+        return f"Running on {worker.hostname}, in process {worker.pid}." if worker else "Running."
     if execution.held:
         return "Held back until its map has room."
     if execution.parked_behind:
@@ -82,20 +141,45 @@ def _sentence(
         return f"Waiting its turn behind {limit}."
     if execution.status == Status.PENDING and execution.ready_at:
         return f"Ready for a worker for {roughly(now - aware(execution.ready_at))}."
-    gap, is_ahead = roughly((wake_at or now) - now), wake_at is not None and wake_at > now
-    when = f"is due in {gap}" if is_ahead else f"was due {gap} ago"
-    if record is None:
-        if execution.attempt > 1:
-            return f"The body failed. Attempt {execution.attempt} {when}."
-        if execution.debounced:
-            return f"Debounced. Unless another call comes, its start {when}."
-        return f"Delayed. Its start {when}." if wake_at else "Waiting."
+    when = _due(wake_at or now, now)
+    if execution.attempt > 1 and not _is_in_a_call(execution, records, wake_at):
+        return f"The body failed. Attempt {execution.attempt} {when}."
+    if records:
+        return ""
+    if execution.debounced:
+        return f"Debounced. Unless another call comes, its start {when}."
+    return f"Delayed. Its start {when}." if wake_at else "Waiting."
+
+
+def _is_in_a_call(execution: Execution, records: Sequence[Step], wake_at: datetime | None) -> bool:
+    """A body that fails leaves its other calls open, so that some are open does not tell."""
+    if execution.status != Status.PENDING or wake_at is None:
+        return bool(records)
+    attempts = [aware(r.deadline) for r in records if r.kind == Kind.STEP and r.deadline]
+    return any(timedelta(0) <= wake_at - due_at < _SLACK for due_at in attempts)
+
+
+def _of_call(execution: Execution, record: Step, due_at: datetime | None, now: datetime) -> str:
+    key = f"“{record.key}”"
     if record.kind == Kind.STEP:
-        return f"The step “{record.key}” failed. Attempt {record.attempts + 1} {when}."
-    if record.kind == Kind.SLEEP:
-        waking = f"wakes in {gap}" if is_ahead else f"should have woken {gap} ago"
-        return f"Asleep at “{record.key}”. It {waking}."
-    return f"Waiting at “{record.key}” for {roughly(now - aware(record.created_at))}."
+        step = StepRecord.new(status=Outcome.OPEN, deadline=record.deadline)
+        attempt = record.attempts + 1
+        match record_states.word_for(step, execution, now):
+            case record_states.RUNNING:
+                return f"The step {key} is running{f', in attempt {attempt}' * (attempt > 1)}."
+            case record_states.RETRYING:
+                return f"The step {key} failed. Attempt {attempt} {_due(due_at or now, now)}."
+        return f"The step {key} goes on in the next run."
+    if record.kind == Kind.SLEEP and due_at:
+        gap = roughly(due_at - now)
+        waking = f"wakes in {gap}" if due_at > now else f"should have woken {gap} ago"
+        return f"Asleep at {key}. It {waking}."
+    return f"Waiting at {key} for {roughly(now - aware(record.created_at))}."
+
+
+def _due(moment: datetime, now: datetime) -> str:
+    gap = roughly(moment - now)
+    return f"is due in {gap}" if moment > now else f"was due {gap} ago"
 
 
 def _nobody_to_run(execution: Execution, workers: list[load.WorkerInfo]) -> str:

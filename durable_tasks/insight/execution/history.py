@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from durable_tasks.insight import reading, stored
-from durable_tasks.insight.execution import branches, reasons
+from durable_tasks.insight.execution import branches, reasons, record_states
 from durable_tasks.insight.execution.branches import BranchView
 from durable_tasks.models import Step
 from durable_tasks.protocol.parts import Interest
 from durable_tasks.protocol.records import (
+    CancelRecord,
     ChildRecord,
     ContinueRecord,
     EmitRecord,
@@ -21,7 +22,7 @@ from durable_tasks.protocol.records import (
     TimerRecord,
     from_step,
 )
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.states import Kind, Outcome, Status
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.previews import Phrase, short_name
 
@@ -29,56 +30,89 @@ from durable_tasks.values.previews import Phrase, short_name
 @dataclass(frozen=True)
 class Entry:
     step: Step
+    state: str
     summary: Phrase | None = None
     error: ErrorInfo | None = None
     branches: Sequence[BranchView] = ()
     branches_left_out: int = 0
     # Of a wait: one sentence on its outcome, or on what it still needs.
     why: str = ""
-
-    @property
-    def state(self) -> str:
-        """The record's status, in the word that suits its kind."""
-        step = self.step
-        if step.status == Outcome.OPEN:
-            return "retrying" if step.kind == Kind.STEP else "waiting"
-        if step.status == Outcome.SUCCEEDED:
-            return "closed" if step.closed_at else from_step(step).ONCE_MADE
-        return step.status.replace("_", " ")
+    # Of a step that has no result: the last one that it stored.
+    checkpoint: str | None = None
 
 
 def read(steps: Sequence[Step], now: datetime | None = None) -> list[Entry]:
-    """Interpret records, with the same few queries however many there are."""
+    """Interpret records, with the same few queries however many there are.
+
+    Take them from `execution.steps`, so that each has its execution at hand.
+    """
     sources, now = branches.load_sources(steps), now or reading.now()
     entries = []
     for step in steps:
+        state = state_of(step, now)
         try:
-            entries.append(_wait(step, sources, now) if branches.is_wait(step) else _call(step))
+            is_wait = branches.is_wait(step)
+            entries.append(_wait(step, state, sources, now) if is_wait else _call(step, state))
         except stored.MALFORMED:
-            entries.append(Entry(step, Phrase(code=stored.UNREADABLE)))
+            entries.append(Entry(step, state, Phrase(code=stored.UNREADABLE)))
     return entries
 
 
-def _wait(step: Step, sources: branches.Sources, now: datetime) -> Entry:
-    shown, left_out = branches.read(step, sources)
+def is_after_the_body(kind: str, key: str) -> bool:
+    """Whether it is a call of the engine's own, which is recorded only if a cancel reaches it."""
+    return not key and kind != Kind.CONTINUE
+
+
+def state_of(step: Step, now: datetime) -> str:
+    if step.closed_at and step.status == Outcome.SUCCEEDED:
+        return "closed"
+    return record_states.word_for(from_step(step), step.execution, now)
+
+
+def _wait(step: Step, state: str, sources: branches.Sources, now: datetime) -> Entry:
+    shown, left_out = branches.read(step, sources, now)
     closed_key = branches.record_of(step).closed_key
     closed = Phrase("This handle was already closed:", closed_key) if closed_key else None
     why = reasons.explain(step, shown, now)
-    return Entry(step, closed or branches.verdict(step), None, shown, left_out, why)
+    return Entry(step, state, closed or branches.verdict(step), None, shown, left_out, why)
 
 
-def _call(step: Step) -> Entry:
-    return Entry(step, _summary(step), stored.error(step.error) if step.error else None)
+def _call(step: Step, state: str) -> Entry:
+    if not isinstance(record := from_step(step), StepRecord):
+        return Entry(step, state, _summary(step))
+    # Being cancelled is stored as an error, but it is no fault of the step's.
+    is_fault = not (record.was_cancelled or record.was_cut_short)
+    error = stored.error(step.error) if step.error and is_fault else None
+    checkpoint = record.checkpoint and stored.value(record.checkpoint).code
+    return Entry(step, state, _of_step(step, state), error, checkpoint=checkpoint)
+
+
+def _of_step(step: Step, state: str) -> Phrase | None:
+    match state:
+        case record_states.RUNNING if step.attempts:
+            return Phrase(f"Attempt {step.attempts + 1}")
+        case record_states.RETRYING:
+            return Phrase("Next attempt at", time=step.deadline)
+        case record_states.PENDING:
+            return Phrase("It goes on in the next run.")
+        case record_states.UNFINISHED if step.execution.status == Status.FAILED:
+            return Phrase("It goes on if the execution is retried.")
+        case record_states.CANCELLED if step.status == Outcome.FAILED:
+            return Phrase("Cancelled before it had ended.")
+        case record_states.CUT_SHORT:
+            return Phrase("It saw the cancel, and returned", stored.value(step.result or "").code)
+    return None if step.result is None else stored.value(step.result)
 
 
 def _summary(step: Step) -> Phrase | None:
+    record = from_step(step)
+    if isinstance(record, CancelRecord) and not step.key:
+        return Phrase("A step was cut short, so what the body returned does not count.")
     if step.status == Outcome.CANCELLED:
         return None
-    match record := from_step(step):
-        case StepRecord(result=str(result)):
-            return stored.value(result)
-        case StepRecord(is_open=True, deadline=datetime()):
-            return Phrase("Next attempt at", time=record.deadline)
+    match record:
+        case SleepRecord(status=Outcome.CLOSED):
+            return Phrase("The body cancelled the coroutine that slept until", time=record.deadline)
         case SleepRecord():
             return Phrase("Until", time=record.deadline)
         case TimerRecord():

@@ -10,7 +10,7 @@ from durable_tasks.insight.execution.branches import BranchView, Held, score
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import TIMEOUT, roughly
 from durable_tasks.models import Step
-from durable_tasks.states import Kind, Outcome
+from durable_tasks.states import ENDED, Kind, Outcome, Status
 
 
 def explain(wait: Step, branches: Sequence[BranchView], now: datetime) -> str:
@@ -19,8 +19,15 @@ def explain(wait: Step, branches: Sequence[BranchView], now: datetime) -> str:
     noun = "race" if wait.kind == Kind.RACE else "wait"
     got, needed = score(wait)
     match wait.status:
+        case Outcome.OPEN if wait.execution.status in ENDED:
+            return f"The execution ended while this {noun} was open."
         case Outcome.OPEN:
-            return _open(branches, needed, deadline, now)
+            run = "this run" if wait.execution.status == Status.RUNNING else "the next run"
+            return _open(branches, needed, run, now)
+        case Outcome.CLOSED:
+            return f"The body cancelled the coroutine that was in this {noun}."
+        case Outcome.CANCELLED if not wait.key:
+            return "The cancel came after the body's last call, while it waited for its steps."
         case Outcome.CANCELLED:
             return f"The execution was cancelled before this {noun} was settled."
         case Outcome.TIMED_OUT if deadline:
@@ -42,13 +49,11 @@ def explain(wait: Step, branches: Sequence[BranchView], now: datetime) -> str:
     return ""
 
 
-def _open(
-    branches: Sequence[BranchView], needed: int, deadline: datetime | None, now: datetime
-) -> str:
+def _open(branches: Sequence[BranchView], needed: int, run: str, now: datetime) -> str:
     arrived = [branch for branch in branches if branch.held]
     if len(arrived) >= needed:
         who = _name(arrived[0]) if len(arrived) == 1 else "Enough"
-        return f"{who} has arrived, and the next run settles it."
+        return f"{who} has arrived, and {run} settles it."
     clocks = [(branch.due_at, branch) for branch in branches if branch.due_at]
     so_far = f"{len(arrived):,} of the {needed:,} needed so far" if needed > 1 else "Nothing yet"
     if needed > 1:
@@ -58,9 +63,7 @@ def _open(
     due_at, first = min(clocks, key=lambda clock: clock[0])
     clock = "the timeout" if first.kind == TIMEOUT else f"the timer {_name(first)}"
     if due_at <= now:
-        return (
-            f"{so_far}, and {clock} came due {roughly(now - due_at)} ago: the next run settles it."
-        )
+        return f"{so_far}, and {clock} came due {roughly(now - due_at)} ago: {run} settles it."
     return f"{so_far}: {clock} ends it in {roughly(due_at - now)}, unless a branch arrives first."
 
 
@@ -76,7 +79,8 @@ def _why_it_won(
     rivals = [(branch.held, branch) for branch in branches if branch.held and not branch.counted]
     if rivals:
         return _against(held, *min(rivals, key=lambda rival: rival[0].emitted_at))
-    came = "its event came" if winner.event_name else "its execution ended"
+    ended = "its step ended" if winner.step else "its execution ended"
+    came = "its event came" if winner.event_name else ended
     if held.received_at <= began:
         came = "it already held an event, emitted" if winner.event_name else "it had already ended,"
         return f"{came} {_relative(held.emitted_at, began)}"

@@ -107,7 +107,7 @@ def _facts(execution: Execution, limit: int) -> dict[str, Any]:
     entries = history.read(list(calls.order_by((F("id") + 0).desc())[:limit])[::-1])
     searches = near_misses.find(execution, entries)
     return _summary(execution) | {
-        "diagnosis": state and state.sentence,
+        "diagnosis": state and state.in_full,
         "problem": (state and state.problem) or None,
         "arguments": details.arguments(execution),
         "progress": {name: preview(text) for name, text in progress.read(execution.id).items()},
@@ -133,11 +133,13 @@ def _record(
         "attempts": step.attempts,
         "summary": entry.why or in_words(entry.summary) or None,
         "error": entry.error and _error(entry.error),
+        "checkpoint": entry.checkpoint,
         "branches": [
             {
                 "name": branch.name,
                 "state": branch.state or None,
                 "awaits": in_words(branch.awaits),
+                "step_state": branch.step and branch.step.state,
                 "brought": in_words(branch.brought) or None,
                 "near_misses": _near_misses(searches.get((step.id, branch.name))),
             }
@@ -171,16 +173,19 @@ def _headline(error: dict[str, str] | None) -> str:
 
 def _print_record(terminal: Terminal, record: dict[str, Any]) -> None:
     call = f"{record['kind']} {record['key']!r}"
-    if record["occurrence"] > 1:
+    if history.is_after_the_body(record["kind"], record["key"]):
+        call = "the end of the body"
+    elif record["occurrence"] > 1:
         call += f" (use {record['occurrence']})"
     state = record["state"] + (f", {record['attempts']} attempts" if record["attempts"] > 1 else "")
     outcome = " ".join(filter(None, (record["summary"], _headline(record["error"]))))
     terminal.line(f"{when(record['created_at'])}  {call}, {state}{outcome and ': '}{outcome}")
+    if record["checkpoint"] is not None:
+        terminal.line(f"    last checkpoint: {record['checkpoint']}")
     for branch in record["branches"]:
+        awaits = branch["awaits"] + (f" ({branch['step_state']})" if branch["step_state"] else "")
         brought = f" -> {branch['brought']}" if branch["brought"] else ""
-        terminal.line(
-            f"    {branch['state'] or '':<8} {branch['name']}: {branch['awaits']}{brought}"
-        )
+        terminal.line(f"    {branch['state'] or '':<8} {branch['name']}: {awaits}{brought}")
         for miss in branch["near_misses"]:
             terminal.line(f"{'':<13}near miss: event {miss['event_id']} {miss['reason']}")
     if record["branches_left_out"]:
