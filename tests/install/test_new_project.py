@@ -52,7 +52,7 @@ def test_both_archives_hold_every_file_of_the_package(dist):
     with tarfile.open(next(dist.glob("*.tar.gz"))) as sdist:
         in_sdist = {name.partition("/")[2] for name in sdist.getnames()}
 
-    assert {name.rpartition(".")[2] for name in tracked} >= {"py", "html", "css", "typed"}
+    assert {name.rpartition(".")[2] for name in tracked} >= {"py", "pyi", "html", "css", "typed"}
     assert tracked - in_wheel == tracked - in_sdist == set()
     assert all(name.startswith(("durable_tasks/", "django_durable_tasks-")) for name in in_wheel)
 

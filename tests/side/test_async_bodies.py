@@ -8,25 +8,13 @@ from durable_tasks import (
     AsyncContext,
     Cancelled,
     ExecutionFailed,
-    PermanentError,
     Status,
     emit,
     task,
 )
-from tests.app.models import Note
+from tests.side.async_steps import anote, fail_until_mended
 from tests.support.events import Decided, Replied
 from tests.support.notes import note, notes
-
-
-async def anote(text):
-    await Note.objects.acreate(text=text)
-    return text
-
-
-def fail_until_mended(text):
-    if "mended" not in notes():
-        raise PermanentError(text)
-    return note(text)
 
 
 @task

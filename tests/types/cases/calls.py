@@ -11,7 +11,7 @@ from durable_tasks import (
     get_execution,
     task,
 )
-from tests.types.cases.samples import Decided, greet, halve
+from tests.types.cases.samples import Decided, charge, fetch, greet, halve
 
 
 def start_takes_the_task_s_arguments() -> None:
@@ -44,14 +44,6 @@ def a_body_takes_a_context_first() -> None:
     def without_context(number: int) -> None: ...
 
     task(without_context)  # type: ignore[arg-type]  # pyright: ignore
-
-
-def charge(cents: int, *, key: str = "") -> bool:
-    return True
-
-
-async def fetch(url: str) -> bytes:
-    return b""
 
 
 def a_step_takes_its_function_s_arguments(ctx: Context) -> None:
