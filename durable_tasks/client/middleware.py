@@ -104,8 +104,12 @@ def _around(claim: Claim, wanted: Callable[[Middleware], bool]) -> Iterator[None
         yield
 
 
+def around_step(claim: Claim, step: StepInfo) -> AbstractContextManager[None]:
+    return _around_step(claim, step) if installed() else nullcontext()
+
+
 @context_manager
-def around_step(claim: Claim, step: StepInfo) -> Iterator[None]:
+def _around_step(claim: Claim, step: StepInfo) -> Iterator[None]:
     with ExitStack() as stack:
         for path, each in installed().items():
             _enter(stack, each.around_step(claim.info, step), f"{path}.around_step()")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
 
@@ -53,15 +54,23 @@ class StepFinished(Generic[R_co]):
     key: str
     _result: str | None = field(default=None, repr=False, kw_only=True)
     _error: str | None = field(default=None, repr=False, kw_only=True)
-    _record_id: int | None = field(default=None, repr=False, kw_only=True, compare=False)
-    _was_read: bool = field(default=False, repr=False, kw_only=True, compare=False)
+
+    @cached_property
+    def _origin(self) -> "Origin":
+        """No field, so that it is not stored with the value: it means nothing to another run."""
+        return Origin()
 
     def result(self) -> R_co:
         """Its result. Raises `StepFailed` if it failed or was cancelled."""
-        if self._result is None:
-            object.__setattr__(self, "_was_read", True)
-        result: R_co = step_result(self.key, self._result, self._error, self._record_id)
+        self._origin.was_read = True
+        result: R_co = step_result(self.key, self._result, self._error, self._origin.record_id)
         return result
+
+
+@dataclass
+class Origin:
+    record_id: int | None = None
+    was_read: bool = False
 
 
 def step_result(key: str, result: str | None, error: str | None, record_id: int | None) -> Any:

@@ -32,6 +32,7 @@ class Surroundings(Protocol):
         self, limit: timedelta, overdue: Callable[[], None]
     ) -> AbstractContextManager[None]: ...
     def is_stopping(self) -> bool: ...
+    def is_in_a_transaction(self) -> bool: ...
     def catch_up(self) -> None: ...
     def owns(self, error: BaseException) -> bool: ...
     def lost_database(self, error: BaseException) -> bool: ...
@@ -73,6 +74,11 @@ class Watch:
                 f"The atomic step {step.address.key!r} cannot have a checkpoint: its writes roll "
                 "back, and the next attempt would skip them. Remove atomic=True, or make each "
                 "part a step."
+            )
+        if self._driver.is_in_a_transaction():
+            raise UsageError(
+                "checkpoint() was called inside transaction.atomic(), whose writes could still "
+                "roll back, and the next attempt would skip them. Call it after the block."
             )
         if asyncio._get_running_loop():
             raise UsageError(

@@ -182,8 +182,12 @@ class Context(Caller):
         driver = self._driver
         driver.check("ctx.continue_as_new()")
         go_on = partial(self._continue, self._task._encode(args, kwargs))
+
+        def after_the_steps() -> Any:
+            return driver.perform(driver.side.spawned.join(), go_on) if driver.side else go_on(None)
+
         # In an async body this returns a coroutine, which never does.
-        return driver.perform(driver.side.spawned.join(), go_on) if driver.side else go_on(None)  # type: ignore[misc]
+        return driver.coroutines.alone(after_the_steps) if driver.coroutines else after_the_steps()  # type: ignore[misc]
 
     def _continue(self, arguments: str, _: None) -> Any:
         driver, replay, claim = self._driver, self._driver.replay, self._driver.claim

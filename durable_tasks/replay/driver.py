@@ -8,8 +8,9 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NoReturn, Protocol, cast
@@ -43,6 +44,9 @@ from durable_tasks.storage.runs import commit
 
 logger = logging.getLogger("durable_tasks")
 
+# That of the run which the code at hand works for.
+current_claim: ContextVar[Claim | None] = ContextVar("durable_tasks.claim", default=None)
+
 Then = Callable[[Any], Any] | None
 
 
@@ -50,6 +54,7 @@ class Coroutines(Protocol):
     """An async body."""
 
     def perform(self, call: Call, then: Then) -> Coroutine[Any, Any, Any]: ...
+    def alone(self, go_on: Callable[[], Awaitable[Any]]) -> Coroutine[Any, Any, Any]: ...
     def outside(self) -> AbstractContextManager[None]: ...
     def left_shield(self) -> None: ...
 
@@ -107,6 +112,10 @@ class Driver(ABC):
         """Whether the run should stop before its next unrecorded call."""
         return self.is_stopping()
 
+    def is_in_a_transaction(self) -> bool:
+        """Whether the code on this thread has opened one."""
+        return self._atomic_depth() > self._depth
+
     def catch_up(self) -> None:
         """A step asks whether it is cancelled, and no other thread may be keeping track."""
         return
@@ -146,6 +155,11 @@ class Driver(ABC):
             raise UsageError(
                 f"{call} was called inside the step {step.key!r}. A step is skipped on "
                 "replay, so make ctx calls in the body, between steps."
+            )
+        if current_claim.get() not in (self.claim, None):
+            raise UsageError(
+                f"{call} was called on a handle or a context from another run. Keep those in "
+                "local variables."
             )
         if threading.get_ident() != self.body_thread:
             raise UsageError(

@@ -16,7 +16,7 @@ from durable_tasks.replay.awaited import AsyncContext
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.core import endings
 from durable_tasks.replay.coroutines.body import AsyncBody
-from durable_tasks.replay.driver import Driver
+from durable_tasks.replay.driver import Driver, current_claim
 from durable_tasks.values.codec import decode_arguments
 from durable_tasks.values.raised import leaves
 
@@ -49,6 +49,7 @@ def _run(driver: Driver) -> Iterator[None]:
     if not driver.begin():
         return
     claim, replay = driver.claim, driver.replay
+    current_claim.set(claim)
     task = registry.get(claim.task_name)
     end: EndRun | None = None
     failure: BaseException | None = None

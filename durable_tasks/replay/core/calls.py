@@ -24,6 +24,8 @@ class Call:
     # Whether its record has an outcome.
     is_done = False
     is_shielded = False
+    # Towards MAX_STEPS.
+    is_counted = True
     # Whether the body goes on without its outcome.
     is_spawned = False
     # Whether this run is the first to see its outcome.

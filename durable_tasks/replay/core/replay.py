@@ -78,12 +78,14 @@ class Replay:
             self.unvisited.pop(call.address, None)
             call.is_done = not record.is_open
         if type(call) is not PatchCall:
-            self.calls += 1
+            self.calls += call.is_counted
             self.failures.note_call(self.calls, call)
             if record is not None:
                 self._move_to(call, record)
             elif not self.takes_turns and not call.is_done:
                 self._last_recorded = None
+        if self.claim.cancellation and call.kind is StepRecord and not call.is_spawned:
+            self._take_over_cancel(call)
         if not call.is_done:
             call.command = call.ask(self.claim)
 
@@ -100,13 +102,15 @@ class Replay:
 
     def check_limits(self, call: Call) -> None:
         """Raise `UsageError` if the history has no room for this call."""
-        settings = conf.get()
-        if self.calls > (most := settings.max_steps):
+        if self.calls > (most := conf.get().max_steps):
             raise UsageError(
                 f"{call.address.key!r} would take the history past MAX_STEPS={most}. "
                 "Use ctx.continue_as_new() in long loops, or hand the work to child tasks."
             )
-        is_full = self.claim.history_bytes > settings.max_history_bytes
+        self.check_size(call)
+
+    def check_size(self, call: Call) -> None:
+        is_full = self.claim.history_bytes > conf.get().max_history_bytes
         if is_full and (call.is_shielded or not self.owes_cancel):
             self._refuse_to_grow(call)
 
@@ -171,6 +175,13 @@ class Replay:
     def stop(self) -> NoReturn:
         self.stopped = True
         raise Suspended
+
+    def _take_over_cancel(self, call: Call) -> None:
+        """Before a deploy this step may have been a spawn, whose `result()` raised `Cancelled`."""
+        address = call.address._replace(ordinal=-1)
+        if (wait := self.unvisited.get(address)) and wait.status == Outcome.CANCELLED:
+            call.record, call.is_done = self.unvisited.pop(address), True
+            self._move_to(call, wait)
 
     def _move_to(self, call: Call, record: Record) -> None:
         if not self.takes_turns:

@@ -23,6 +23,7 @@ class Follow(Call):
     """
 
     is_done = True
+    is_counted = False
     steps: Sequence[StepCall]
 
     def __init__(self, address: Address, steps: Sequence[StepCall]) -> None:
@@ -69,16 +70,20 @@ class Spawned:
 
     def join(self) -> Call:
         """Waits for all that the body has not cancelled."""
+        join = Follow(self._next_join, list(self.steps))
         self._joins += 1
-        # No key of the user's is empty, and the first use is that of `continue_as_new`.
-        join = Follow(Address("", 1 + self._joins), list(self.steps))
         join.is_shielded = all(step in self.shielded or step.is_done for step in self.steps)
         return join
+
+    @property
+    def _next_join(self) -> Address:
+        # No key of the user's is empty, and the first use is that of `continue_as_new`.
+        return Address("", 2 + self._joins)
 
     def last_calls(self) -> Iterator[Call]:
         """What is left to do after the body. Each may raise `Cancelled`, which changes nothing."""
         replay = self._replay
-        while not all(step.is_done for step in self.steps):
+        while self._next_join in replay.claim.history or not all(x.is_done for x in self.steps):
             yield self.join()
         cut_short = any(step.record and step.record.was_cut_short for step in self.steps)
         if replay.owes_cancel and (replay.was_cut_short or cut_short):
@@ -87,7 +92,7 @@ class Spawned:
 
     def unread(self) -> list[StepCall]:
         """Those that have failed without the body knowing."""
-        read = {step for step, finished in self._given_out if finished._was_read}
+        read = {step for step, finished in self._given_out if finished._origin.was_read}
         return [
             step
             for step in self.steps
@@ -102,7 +107,8 @@ class Spawned:
         record = step.record
         assert record
         finished: StepFinished[Any] = StepFinished(
-            step.address.key, _result=record.result, _error=record.error, _record_id=record.id
+            step.address.key, _result=record.result, _error=record.error
         )
+        finished._origin.record_id = record.id
         self._given_out.append((step, finished))
         return finished

@@ -63,10 +63,14 @@ class AsyncBody:
         self._replay.takes_turns = True
         self._side = driver.scheduler()
         self._loop = BodyLoop(self._side.break_off)  # type: ignore[abstract]
-        self._cancels = Cancels(self._loop)
+        self._cancels = Cancels(self._loop, self._replay)
         self.left_shield = self._cancels.left_shield
         self._waiters: dict[Call, _Waiter] = {}
-        self._not_awaited: dict[Call, Coroutine[Any, Any, Any]] = {}
+        # None stands for `continue_as_new`.
+        self._not_awaited: dict[Call | None, Coroutine[Any, Any, Any]] = {}
+        # While one task continues as new: the others' waiters, and those whose outcome has come.
+        self._on_hold: set[_Waiter] = set()
+        self._kept_waiting: list[_Waiter] = []
         # Its value and its error. A task would take an exception that is falsy for none at all.
         self._end: tuple[Any, BaseException | None] | None = None
 
@@ -99,6 +103,28 @@ class AsyncBody:
     def perform(self, call: Call, then: Then) -> Coroutine[Any, Any, Any]:
         made = self._not_awaited[call] = self._perform(call, then)
         return made
+
+    def alone(self, go_on: Callable[[], Awaitable[Any]]) -> Coroutine[Any, Any, Any]:
+        made = self._not_awaited[None] = self._alone(go_on)
+        return made
+
+    async def _alone(self, go_on: Callable[[], Awaitable[Any]]) -> None:
+        """The others' steps finish, but they get nothing more, or they could go on for ever."""
+        self._not_awaited.pop(None, None)
+        await self._loop.idleness()
+        calls, self._on_hold = list(self._waiters), set(self._waiters.values())
+        self._side.spawned.steps += [call for call in calls if isinstance(call, StepCall)]
+        try:
+            with self._side.mailboxes_untouched(calls):
+                await go_on()
+        finally:
+            self._end_hold()
+
+    def _end_hold(self) -> None:
+        self._on_hold.clear()
+        while self._kept_waiting:
+            if not (waiter := self._kept_waiting.pop(0)).done() and not self._replay.stopped:
+                waiter.set_result(False)
 
     async def _perform(self, call: Call, then: Then) -> Any:
         del self._not_awaited[call]
@@ -134,7 +160,8 @@ class AsyncBody:
         return await value if inspect.iscoroutine(value) else value
 
     def _drop(self, call: Call) -> None:
-        del self._waiters[call]
+        if self._waiters.pop(call, None) is None:
+            return
         causes = [each for each in (sys.exception(), self._loop.last_error) if each is not None]
         self._side.drop(call, causes)
 
@@ -157,8 +184,14 @@ class AsyncBody:
 
     def _feed(self, call: Call) -> None:
         waiter = self._waiters.pop(call)
+        is_cancel = call.record is not None and call.record.status == Outcome.CANCELLED
+        if is_cancel:
+            self._end_hold()
+        if waiter in self._on_hold:
+            self._kept_waiting.append(waiter)
+            return
         waiter.set_result(False)
-        if call.record and call.record.status == Outcome.CANCELLED and not self._replay.got_cancel:
+        if is_cancel and not self._replay.got_cancel:
             others = [self._waiters.pop(each) for each in self._side.spread_cancel()]
             for each in others:
                 each.set_result(True)
@@ -168,6 +201,8 @@ class AsyncBody:
         if self._cancels.carry_out_the_rest():
             return
         if self._replay.got_cancel:
+            if self._cancels.wake_one():
+                return
             raise self._replay.receive_cancel()
         raise UsageError(
             "Every coroutine of the body waits for something that no ctx call will bring, such as "
@@ -191,22 +226,25 @@ class AsyncBody:
     async def _wind_down(self) -> None:
         """Cancel the tasks that it has left behind, once the steps that they await have ended."""
         loop, spawned = self._loop, self._side.spawned
-        main, self._cancels.spares_shields = loop.current_task(), True
+        await loop.idleness()
+        main, self._cancels.has_body_ended = loop.current_task(), True
         for call, waiter in self._waiters.items():
             if isinstance(call, StepCall):
                 waiter.outlasts_cancel = True
                 spawned.steps.append(call)
-        left_behind: set[Task] = set()
+                call.is_excused |= _is_gathered(waiter.task, main)
+        left_behind = set(loop.tasks)
         while roots := [t for t in loop.tasks if t is not main and _is_root(t, main)]:
             for task in roots:
                 task.cancel()
-            left_behind.update(roots)
             await asyncio.wait(roots)
         for generator in loop.take_generators():
             await generator.aclose()
         for task in loop.failed:
             error = task._exception
-            is_unread = task._log_traceback or task in left_behind
+            # A `gather` that has raised `Cancelled` drops what its other tasks raise later.
+            is_dropped = task in left_behind and self._cancels.was_compensating(task)
+            is_unread = task._log_traceback or is_dropped
             if error and is_unread and not all(isinstance(e, Cancelled) for e in leaves(error)):
                 raise error
         for call in spawned.last_calls():
@@ -220,8 +258,7 @@ class AsyncBody:
                 inspect.getcoroutinestate(made) == inspect.CORO_CREATED
                 and not self._replay.cancelled
             ):
-                key = call.address.key
-                what = f"The {call.kind.KIND} {key!r}" if key else "ctx.continue_as_new()"
+                what = f"The {call.kind.KIND} {call.address.key!r}" if call else "continue_as_new()"
                 raise UsageError(
                     f"{what} was never awaited, so it did not happen. Put `await` before the call."
                 )
@@ -229,16 +266,14 @@ class AsyncBody:
     def _unwind(self) -> None:
         """End every coroutine with `Suspended`, as a plain body is ended."""
         was_stopped, self._replay.stopped = self._replay.stopped, True
-        self._cancels.spares_all, loop = True, self._loop
+        loop = self._loop
         for _ in range(_UNWIND_ROUNDS):
             for generator in [] if loop.tasks else loop.take_generators():
                 loop.create_task(_suspend(generator))
             if not loop.tasks:
                 break
             for task in loop.tasks:
-                waiter = task._fut_waiter  # type: ignore[attr-defined]
-                if waiter and not waiter.done() and not isinstance(waiter, asyncio.Task):
-                    waiter.set_exception(Suspended())
+                task.interrupt(Suspended())
             loop.go_on()
             with suppress(UsageError):
                 loop.run_until_idle()
@@ -260,6 +295,14 @@ def _explained(error: BaseException) -> BaseException:
     )
     refusal.__cause__ = error
     return refusal
+
+
+def _is_gathered(task: Task | None, main: Task | None) -> bool:
+    """Whether a `gather` that has raised would swallow its failure, had that come sooner."""
+    while task and not _is_root(task, main):
+        task = task.creator
+    # The first callback is the loop's own.
+    return task is not None and len(task._callbacks or ()) > 1
 
 
 def _is_root(task: Task, main: Task | None) -> bool:

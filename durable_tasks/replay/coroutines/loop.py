@@ -4,7 +4,8 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from itertools import count
 from typing import Any, NoReturn
@@ -59,21 +60,30 @@ class Task(asyncio.Task[Any]):
     ) -> None:
         self._number, self._body_loop, self.context = next(loop.numbers), loop, context
         self.creator = loop.current_task()
-        # Whether the execution's cancel has passed it by, and is to be raised at its next call.
-        self.is_owed_cancel: bool = bool(self.creator and self.creator.is_owed_cancel)
-        # Whether it has been told of the execution's cancel, and may be compensating.
-        self.is_compensating = False
         super().__init__(coro, loop=loop, name=name, context=context)
 
     def __hash__(self) -> int:
         return self._number
 
+    @property
+    def waiter(self) -> Future | None:
+        waiter: Future | None = self._fut_waiter  # type: ignore[attr-defined]
+        return waiter
+
     def cancel(self, msg: Any = None) -> bool:
         return not self.done() and (self._body_loop.puts_off(self) or self.cancel_now(msg))
 
+    def interrupt(self, error: BaseException) -> bool:
+        """Raise this where it waits, unless it waits for another task."""
+        waiter = self.waiter
+        if not waiter or waiter.done() or isinstance(waiter, asyncio.Task):
+            return False
+        waiter.set_exception(error)
+        return True
+
     def cancel_now(self, msg: Any = None) -> bool:
-        self.is_owed_cancel = False
-        return super().cancel(msg)
+        with self._body_loop.cancelling(self):
+            return super().cancel(msg)
 
 
 class BodyLoop(asyncio.AbstractEventLoop):
@@ -87,12 +97,19 @@ class BodyLoop(asyncio.AbstractEventLoop):
         # What a task has failed with since the last outcome, and others may be cancelled for.
         self.last_error: BaseException | None = None
         self.puts_off: Callable[[Task], bool] = lambda task: False
+        self.on_new_task: Callable[[Task], None] = lambda task: None
+        # How often something has happened from outside.
+        self.round = 0
         self.callbacks_left = MAX_CALLBACKS
         self._on_refusal_elsewhere = on_refusal_elsewhere
         self._ready: deque[asyncio.Handle] = deque()
         self._parked: list[asyncio.Handle] = []
         self._is_parking = False
         self._thread: int | None = None
+        self._running: asyncio.Handle | None = None
+        self._when_idle: list[Future] = []
+        # By position in `_ready`: the number of the task whose cancel has put that callback there.
+        self._by_cancels: dict[int, int] = {}
 
     def run_until_idle(self) -> None:
         ready, thread = self._ready, threading.get_ident()
@@ -101,8 +118,8 @@ class BodyLoop(asyncio.AbstractEventLoop):
         sys.set_asyncgen_hooks(self._keep, _ignore)
         asyncio._set_running_loop(self)
         try:
-            while ready:
-                handle = ready.popleft()
+            while ready or self._tell_of_idleness():
+                handle = self._running = ready.popleft()
                 if handle.cancelled():
                     continue
                 context: Context = handle._context  # type: ignore[attr-defined]
@@ -110,6 +127,8 @@ class BodyLoop(asyncio.AbstractEventLoop):
                     context.run(_move_in, thread)
                 handle._run()
                 self._is_parking = False
+                if self._by_cancels:
+                    self._sort_cancelled()
                 self.callbacks_left -= 1
                 if self.callbacks_left < 0:
                     raise UsageError(
@@ -117,9 +136,40 @@ class BodyLoop(asyncio.AbstractEventLoop):
                         "around asyncio.sleep(0) does. Await the task, or an asyncio.Event."
                     )
         finally:
-            self._thread = None
+            self._thread = self._running = None
             asyncio._set_running_loop(None)
             sys.set_asyncgen_hooks(*hooks)
+
+    def idleness(self) -> Future:
+        """Done once every other coroutine waits."""
+        self._when_idle.append(future := Future(self))
+        return future
+
+    def _tell_of_idleness(self) -> bool:
+        while self._when_idle and not self._ready:
+            if not (future := self._when_idle.pop()).done():
+                future.set_result(None)
+        return bool(self._ready)
+
+    @contextmanager
+    def cancelling(self, task: Task) -> Iterator[None]:
+        first = len(self._ready)
+        yield
+        if self._running:
+            self._by_cancels |= dict.fromkeys(range(first, len(self._ready)), hash(task))
+
+    def _sort_cancelled(self) -> None:
+        """Tasks that are cancelled together go on oldest first. anyio's order is by address."""
+        ready, numbers, self._by_cancels = self._ready, self._by_cancels, {}
+        places = sorted(numbers)
+        handles = [ready[place] for place in sorted(places, key=numbers.__getitem__)]
+        for place, handle in zip(places, handles, strict=True):
+            ready[place] = handle
+
+    def acting_task(self) -> Task | None:
+        """The one that is running, or whose end a callback is reacting to."""
+        args = self._running._args if self._running else None
+        return self.current_task() or (args[0] if args and isinstance(args[0], Task) else None)
 
     def take_generators(self) -> list[AsyncGenerator[Any, Any]]:
         """The async generators that have begun and not ended. For when no task is inside one."""
@@ -144,6 +194,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
         """Something has happened from outside."""
         self._ready.extend(self._parked)
         self._parked.clear()
+        self.round += 1
         self.last_error, self.callbacks_left = None, MAX_CALLBACKS
 
     def current_task(self) -> Task | None:
@@ -178,6 +229,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
     ) -> Task:
         task = Task(coro, self, name, copy_context() if context is None else context)
         self.tasks[task] = None
+        self.on_new_task(task)
         task.add_done_callback(self._note_end, context=task.context)
         return task
 

@@ -46,7 +46,7 @@ class SideAttempt(Running):
 
     def launch(self) -> None:
         step, host = self.step, self._board.host
-        if _is_async(step.fn) and not step.policy.atomic and host.takes_the_loop(self.info):
+        if _is_async(step.fn) and not step.policy.atomic:
             self.has_begun = True
             if step.policy.timeout:
                 self._call_off_timeout = self._board.later(step.policy.timeout, self._time_out)

@@ -40,9 +40,5 @@ class Host(ABC):
     def idle(self) -> None:
         """Wait on the body's thread until `wake` has been called."""
 
-    def takes_the_loop(self, step: StepInfo) -> bool:
-        """Whether this step's async function may run with no thread of its own."""
-        return True
-
     def await_step(self, step: StepInfo, awaitable: Awaitable[Any]) -> Awaitable[Any]:
         return awaitable

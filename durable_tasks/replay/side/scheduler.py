@@ -1,7 +1,7 @@
 """Has a run's calls carried out side by side, and gives the body one outcome at a time."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, Protocol
@@ -30,6 +30,7 @@ from durable_tasks.replay.side.line import Place
 from durable_tasks.replay.side.steps import Steps
 from durable_tasks.replay.side.waits import Waits
 from durable_tasks.states import Outcome
+from durable_tasks.values.raised import context_manager
 
 
 class RunDriver(Surroundings, Protocol):
@@ -58,6 +59,9 @@ class Scheduler:
 
     def spawn(self, step: StepCall) -> None:
         with self._board.lock:
+            self._raise_if_over()
+            if not step.is_done:
+                self._replay.check_limits(step)
             self.spawned.steps.append(step)
             if step.is_shielded:
                 self.spawned.shielded.add(step)
@@ -100,6 +104,20 @@ class Scheduler:
                 self._note_cancelled(call, causes)
                 self._waits.close(call)
 
+    @context_manager
+    def mailboxes_untouched(self, calls: Sequence[Call]) -> Iterator[None]:
+        """Meanwhile none of these takes an event, since the body would not look at it."""
+        waits = [call for call in calls if isinstance(call, WaitCall) and call.changes_handles]
+        with self._board.lock:
+            waits = [wait for wait in waits if self._waits.forget(wait)]
+        try:
+            yield
+        finally:
+            with self._board.lock:
+                for wait in waits:
+                    if wait in self.awaited and not wait.is_done:
+                        self._waits.add(wait)
+
     def wait(self, call: Call) -> None:
         """For a plain body: block until it is complete. A step with no timeout runs right here."""
         self.begin(call, inline=isinstance(call, StepCall) and not call.policy.timeout)
@@ -119,18 +137,20 @@ class Scheduler:
 
         Raises `Suspended` if the run is over.
         """
-        board = self._board
         while True:
             self._announce()
-            with board.lock:
-                if board.is_gone or board.claim.is_lost:
-                    self._replay.stop()
-                self.raise_trouble()
+            with self._board.lock:
+                self._raise_if_over()
                 if call := self._outcomes.take():
                     return call
                 if not (job := self._advance()):
                     return None
             job()
+
+    def _raise_if_over(self) -> None:
+        if self._board.is_gone or self._board.claim.is_lost:
+            self._replay.stop()
+        self.raise_trouble()
 
     def raise_trouble(self) -> None:
         if (trouble := self._board.trouble) is not None:
@@ -193,6 +213,10 @@ class Scheduler:
     def left_unread(self) -> list[Call]:
         """The calls whose outcome the body has cancelled, or has ended without."""
         return [*self._cancelled, *self._outcomes.awaited, *self.spawned.unread()]
+
+    @property
+    def awaited(self) -> Collection[Call]:
+        return self._outcomes.awaited
 
     @property
     def is_attempting(self) -> bool:

@@ -158,7 +158,7 @@ class Steps:
             self._held.append(step)
             return
         try:
-            board.replay.check_limits(step)
+            board.replay.check_size(step)
         except UsageError as error:
             board.break_off(error)
             return

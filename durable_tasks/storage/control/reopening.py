@@ -23,7 +23,7 @@ FROM durable_tasks_step step WHERE id = ANY(%s::bigint[])
 """
 
 # The call that cancelled a step goes with that. A wait that was only closed keeps its deadline.
-# A step that failed by itself keeps its turn, so that the body's later calls are numbered as before.
+# A step that failed by itself keeps its turn, so that later calls are numbered as before.
 _REOPEN = """
 WITH undone AS (
     DELETE FROM durable_tasks_step WHERE id = ANY(%(ids)s::bigint[]) AND kind = 'cancel'

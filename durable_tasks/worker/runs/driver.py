@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from django.db import Error as DatabaseError
+from django.db import connections as django_connections
 
 from durable_tasks.client.step_info import StepInfo, current_step
-from durable_tasks.exceptions import StepTimeout, Suspended
+from durable_tasks.exceptions import AttemptEnded, StepTimeout, Suspended
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import Command, Confirm, EndRun, Reply, Save
 from durable_tasks.protocol.records import Record
@@ -81,6 +82,9 @@ class WorkerDriver(Driver):
     def is_stopping(self) -> bool:
         return self._presence.stopping.is_set()
 
+    def is_in_a_transaction(self) -> bool:
+        return any(each.in_atomic_block for each in django_connections.all(initialized_only=True))
+
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         thread = task_thread.current()
         outside = [wrapper for wrapper in thread.connections if not wrapper.in_atomic_block]
@@ -120,7 +124,7 @@ class WorkerDriver(Driver):
         try:
             yield
         except BaseException as error:
-            if thread.abandoned and not isinstance(error, StepTimeout):
+            if thread.abandoned and not isinstance(error, StepTimeout | AttemptEnded):
                 logger.warning("%s ran on past its timeout, and then failed.", step, exc_info=True)
             raise
         finally:

@@ -47,6 +47,9 @@ def _level(command: Command, reply: Record | Reply) -> int | None:
         return logging.INFO if reply is Reply.SUSPENDED and is_new else None
     if isinstance(command, HandBack):
         return logging.WARNING if command.crashed else logging.INFO if command.started else None
+    if isinstance(command, BackOff) and not (command.step or command.error):
+        # The failure has had a line of its own.
+        return logging.INFO
     return {BackOff: logging.WARNING, Continue: logging.INFO}.get(type(command))
 
 
