@@ -5,11 +5,15 @@ If this fails, fix the code or add a migration. Never rewrite the snapshot of a 
 
 import json
 import re
+from collections import Counter
+from decimal import Decimal
 
 import pytest
 
 from durable_tasks import ExecutionCancelled, ExecutionFailed, Status, emit, get_execution
 from durable_tasks.models import EmittedEvent, Execution, Subscription, Worker
+from durable_tasks.protocol.parts import RetryPlan
+from durable_tasks.protocol.records import STEP_CANCELLED
 from durable_tasks.states import Kind, Outcome
 from durable_tasks.values.unpacking import _UNPACKERS
 from tests.deploys.scratch import migrate, migration_names, scratch_schema
@@ -19,6 +23,7 @@ from tests.support.engine.by_hand import take_over
 SNAPSHOTS = sorted(snapshot.FOLDER.glob("*.json"))
 
 PINGS = ["single", "filtered", "handle", "child", "inline", "by handle", "all a"]
+PINGS += ["several c", "several a", "closed wait", "group"]
 
 RESULTS = {
     "ready": "ready",
@@ -46,6 +51,16 @@ RESULTS = {
     "parked": 2,
 }
 
+# The first release's snapshot has none of these.
+SIDE_BY_SIDE_RESULTS = {
+    "spawning": ["quick", 1, True, ({"page": (2, Decimal("1.50"))}, 2)],
+    "spawn_failing": "through",
+    "unbegun": 1,
+    "several_waits": [("several d", 1), ("several b", 2), ("several c", 9), ("several a", 9)],
+    "closed_wait": 9,
+    "group_failing": 9,
+}
+
 
 def results_of(task):
     ids = Execution.objects.filter(task_name=task.name).values_list("id", flat=True)
@@ -63,7 +78,12 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
 
         with pytest.raises(ExecutionFailed, match="the bank is down"):
             handles["failing"].result()
-        handles["failing"].retry()
+        is_first = path.stem == "0.1.0"
+        for label in [
+            "failing",
+            *([] if is_first else ["spawn_failing", "unbegun", "group_failing"]),
+        ]:
+            handles[label].retry()
         take_over(Worker.objects.get().id)
         assert code.echo.using(dedupe_key="once").start(0).id == handles["succeeded"].id
         assert Execution.objects.tagged(order=1).get().id == handles["succeeded"].id
@@ -77,17 +97,19 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
             emit(code.Ping(to=to, number=9))
         durable.advance("25h")
 
-        assert {label: handles[label].result() for label in RESULTS} == RESULTS
+        results = RESULTS if is_first else RESULTS | SIDE_BY_SIDE_RESULTS
+        assert {label: handles[label].result() for label in results} == results
         # The text of a value shows its type, scale, zone and order, which `==` does not.
         for read in (handles["succeeded"].result(), *handles["values"].result()):
             assert (read, repr(read)) == (code.VALUES, repr(code.VALUES))
         for label in ("backing_off", "failing"):
             assert handles[label].result()[0] == handles[label].progress()["first_key"]
         assert handles["backing_off"].result()[1] == 2
-        for label in ("cancelled", "cancel_requested", "compensating", "expiring"):
+        cancelled = ["cancelled", "cancel_requested", "compensating", "expiring"]
+        for label in cancelled if is_first else [*cancelled, "cut_short", "left_running"]:
             with pytest.raises(ExecutionCancelled):
                 handles[label].result()
-        assert sorted(code.ran) == ["after", "undo"]
+        assert sorted(code.ran) == ["after", *([] if is_first else ["shared"] * 2), "undo"]
         assert results_of(code.welcome) == [1]
         assert "nightly" in results_of(code.nightly)
         assert "scheduled" in results_of(code.echo)
@@ -95,10 +117,13 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
         assert not Subscription.objects.exists()
 
 
-def test_the_snapshots_cover_every_state_kind_of_wait_and_tag():
+def rows_of(model):
     rows = [row for path in SNAPSHOTS for row in json.loads(path.read_text())["rows"]]
-    steps = [row for table, row in rows if table == "durable_tasks_step"]
-    executions = [row for table, row in rows if table == "durable_tasks_execution"]
+    return [row for table, row in rows if table == f"durable_tasks_{model}"]
+
+
+def test_the_snapshots_cover_every_state_kind_of_wait_and_tag():
+    steps, executions = rows_of("step"), rows_of("execution")
     assert {row["status"] for row in executions} == set(Status)
     for column in ("parked_behind", "debounced", "held", "continuation", "expires_at"):
         assert any(row[column] for row in executions), column
@@ -109,4 +134,33 @@ def test_the_snapshots_cover_every_state_kind_of_wait_and_tag():
     assert {row["kind"] for row in steps if row["status"] == "open"} == waits
     results = "".join(row["result"] or "" for row in steps)
     assert set(re.findall(r'\{"(\$\w+)":', results)) == set(_UNPACKERS)
-    assert {"durable_tasks_schedule", "durable_tasks_burst"} <= {table for table, _ in rows}
+    assert rows_of("schedule")
+    assert rows_of("burst")
+
+
+def test_the_snapshots_cover_what_steps_side_by_side_store():
+    steps, executions = rows_of("step"), rows_of("execution")
+
+    def any_step(kind, status, **columns):
+        """A text has to be part of its column, and anything else equal to it."""
+        return any(
+            all(
+                wanted in (row[name] or "") if isinstance(wanted, str) else wanted == row.get(name)
+                for name, wanted in columns.items()
+            )
+            for row in steps
+            if (row["kind"], row["status"]) == (kind, status)
+        )
+
+    assert any_step("step", "open", attempts=0, deadline=None)
+    assert any_step("step", "open", detail='"checkpoint"')
+    assert any_step("step", "failed", error=STEP_CANCELLED)
+    assert any_step("step", "succeeded", error=STEP_CANCELLED)
+    assert any_step("step", "succeeded", turn=1)
+    assert any_step("step", "succeeded", result="StepFinished")
+    assert any_step("race", "open", detail='"step"')
+    assert any_step("race", "succeeded", detail='"step"')
+    open_waits = [row for row in steps if (row["kind"], row["status"]) == ("wait", "open")]
+    assert max(Counter(row["execution_id"] for row in open_waits).values()) > 1
+    plans = [RetryPlan.inside(row["error"]) for row in executions]
+    assert any(plan and len(plan.reopen) > 1 for plan in plans)

@@ -115,5 +115,33 @@ def finish_mixed(client):
                 find(f"{own} booking").cancel()
 
 
+def begin_rewritten():
+    """Each is named after the wait at which the release is to leave it."""
+    for case in ("at mailbox", "at race", "at child", "cancelled"):
+        start(workflows.rewritten, case)
+
+
+def reach_the_race():
+    send("first", "at race inbox", "at child inbox", "cancelled inbox")
+
+
+def reach_the_child():
+    send("won", "at child b")
+
+
+def go_on_rewritten():
+    """After the deploy, and before any worker has started."""
+    send("first", "at mailbox inbox")
+    send("won", "at race b")
+    for case in ("at mailbox", "at race", "at child"):
+        send("child", case)
+        send("last", f"{case} inbox")
+    find("cancelled").cancel()
+
+
+def finish_rewritten():
+    send("won", "at mailbox a")
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -12,6 +12,7 @@ import psycopg
 PATIENCE_SECONDS = 40
 # How many times each client starts the mixed workload.
 ROUNDS = 10
+EFFECTS = "CREATE TABLE effect (id serial, key text, part text, revision text)"
 _LIVE = "SELECT 1 FROM durable_tasks_execution WHERE finished_at IS NULL"
 _UNDISPATCHED = "SELECT 1 FROM durable_tasks_emittedevent WHERE state = 'pending'"
 _LOOKING_BACK = "SELECT 1 FROM durable_tasks_subscription WHERE state = 'looking_back'"

@@ -5,9 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from scripts.revisions import WORKING_TREE
-from tests.upgrade.site import ROUNDS
-
-EFFECTS = "CREATE TABLE effect (id serial, key text, part text, revision text)"
+from tests.upgrade.site import EFFECTS, ROUNDS
 
 
 # With both at work, chance decides who does what. The others make each read what the other wrote.

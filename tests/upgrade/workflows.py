@@ -1,5 +1,6 @@
 """Tasks that both revisions run. Each listens for the notes that bear its key."""
 
+import asyncio
 import os
 import threading
 
@@ -131,6 +132,38 @@ def fulfil(ctx, order):
     return order.label if alone else f"{order.label} ran beside another"
 
 
+# Today's code has rewritten this one, with calls that the release does not have.
+if os.environ.get("UPGRADE_REWRITTEN"):
+
+    @task(name="rewritten")
+    async def rewritten(ctx, key):
+        await (await ctx.using(atomic=True).spawn("reserve", _insert, key, "reserve")).result()
+        inbox = await ctx.listen("inbox", notes(f"{key} inbox"))
+        first = await inbox.wait()
+        try:
+            winner, extra = await asyncio.gather(
+                ctx.wait_for_any("race", a=notes(f"{key} a"), b=notes(f"{key} b"), timeout="1h"),
+                ctx.step("extra", str, "async"),
+            )
+            child = await ctx.invoke("child", item, key)
+        except Cancelled:
+            await _write(ctx, key, "release")
+            raise
+        await _write(ctx, key, "ship")
+        return [first.label, winner.key, child, (await inbox.wait()).label, extra]
+
+else:
+
+    @task(name="rewritten")
+    def rewritten(ctx, key):
+        _write(ctx, key, "reserve")
+        inbox = ctx.listen("inbox", notes(f"{key} inbox"))
+        first = inbox.wait()
+        winner = ctx.wait_for_any("race", a=notes(f"{key} a"), b=notes(f"{key} b"), timeout="1h")
+        child = ctx.invoke("child", item, key)
+        return [first.label, winner.key, child, inbox.wait().label]
+
+
 def _read(inbox):
     labels = []
     while (label := inbox.wait().label) != "end":
@@ -145,12 +178,13 @@ def _hang_if_told():
 
 
 def _write(ctx, key, part):
-    def insert():
-        with connection.cursor() as cursor:
-            row = [key, part, os.environ["UPGRADE_REVISION"]]
-            cursor.execute("INSERT INTO effect (key, part, revision) VALUES (%s, %s, %s)", row)
+    return ctx.using(atomic=True).step(part, _insert, key, part)
 
-    ctx.using(atomic=True).step(part, insert)
+
+def _insert(key, part):
+    with connection.cursor() as cursor:
+        row = [key, part, os.environ["UPGRADE_REVISION"]]
+        cursor.execute("INSERT INTO effect (key, part, revision) VALUES (%s, %s, %s)", row)
 
 
 def _is_alone(tenant):

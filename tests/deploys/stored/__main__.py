@@ -1,6 +1,7 @@
 """Writes the snapshot of this version: `python -m tests.deploys.stored`, with DATABASE_URL set.
 
-Run it for each release, and keep the snapshots of the earlier ones as they are.
+Run it for each release, and keep the snapshots of the earlier ones as they are. Between releases,
+`--unreleased` pins what is new in a file that it may replace, and that the next release's replaces.
 """
 
 import os
@@ -12,9 +13,11 @@ import django
 
 
 def main():
-    path = Path(__file__).with_name(f"{version('django-durable-tasks')}.json")
-    if path.exists():
-        sys.exit(f"{path.name} exists. Delete it first, and only if that version is unreleased.")
+    path = unreleased = Path(__file__).with_name("unreleased.json")
+    if sys.argv[1:] != ["--unreleased"]:
+        path = path.with_name(f"{version('django-durable-tasks')}.json")
+        if path.exists():
+            sys.exit(f"{path.name} exists. Raise the version, or pass --unreleased.")
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
     from django.test.utils import setup_databases, teardown_databases
@@ -28,6 +31,8 @@ def main():
             path.write_text(snapshot.dump(scene.arrange(durable, code)))
     finally:
         teardown_databases(databases, verbosity=0)
+    if path != unreleased:
+        unreleased.unlink(missing_ok=True)
     print(f"Wrote {path.name}")
 
 

@@ -11,7 +11,8 @@ def arrange(durable, code):
     plain = (
         *("backing_off", "body_backing_off", "failing", "settled", "filtered", "buffered"),
         *("handle_wait", "all_of", "some_of", "look_back", "parent", "fan_out", "compensating"),
-        "expiring",
+        *("expiring", "spawning", "spawn_failing", "unbegun", "cut_short", "left_running"),
+        *("several_waits", "closed_wait", "group_failing"),
     )
     started = {name: getattr(code, name).start() for name in plain}
     started |= {
@@ -41,6 +42,9 @@ def arrange(durable, code):
     emit(code.Ping(to="buffered", number=1), dedupe_key="once")
     emit(code.Ping(to="early", number=1))
     emit(code.Ping(to="all b"))
+    emit(code.Ping(to="several d", number=1))
+    emit(code.Ping(to="several b", number=2))
+    started["left_running"].cancel()
     started["cancelled"].cancel("no longer needed", force=True)
     started["compensating"].cancel()
     started["running"] = code.interrupted.start()

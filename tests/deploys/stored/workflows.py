@@ -3,6 +3,7 @@
 It has a trigger and a schedule, so it is only ever loaded through `snapshot.project()`.
 """
 
+import asyncio
 import enum
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -21,8 +22,10 @@ from durable_tasks import (
     PermanentError,
     Rate,
     Retry,
+    StepCancelled,
     StepFailed,
     current_step,
+    get_execution,
     task,
 )
 
@@ -249,3 +252,118 @@ def welcome(ctx, event):
 @task(cron="0 0 * * *")
 def nightly(ctx):
     return "nightly"
+
+
+# Steps side by side, and async bodies.
+
+HOURLY = Retry(delay="1h", jitter=0)
+
+
+def export():
+    step = current_step()
+    if outage:
+        step.checkpoint({"page": (2, Decimal("1.50"))})
+        raise OSError
+    return step.resume_from, step.attempt
+
+
+async def hang_in_an_outage():
+    if outage:
+        await asyncio.Event().wait()
+    return "through"
+
+
+def stop_early():
+    step = current_step()
+    get_execution(step.execution_id).cancel()
+    return "half" if step.cancelled else "all"
+
+
+@task(retry=HOURLY)
+def spawning(ctx):
+    """Steps that have won, lost and been cancelled, and one that an open race waits for."""
+    quick, slow = ctx.spawn("quick", same, 1), ctx.spawn("slow", export)
+    dropped = ctx.spawn("dropped", hang_in_an_outage)
+    first = ctx.wait_for_any("first", quick=quick, slow=slow, dropped=dropped)
+    kept = ctx.step("keep", same, first)
+    dropped.cancel()
+    last = ctx.wait_for_any("last", slow=slow, never=ping("nobody"))
+    try:
+        return dropped.result()
+    except StepFailed as failure:
+        return [
+            kept.key,
+            kept.event.result(),
+            failure.caused_by(StepCancelled),
+            last.event.result(),
+        ]
+
+
+@task
+def spawn_failing(ctx):
+    """Its retry has a plan: to reopen the step that failed, and the one cancelled for that."""
+    sibling = ctx.spawn("sibling", hang_in_an_outage)
+    try:
+        ctx.spawn("charge", call_bank, PermanentError).result()
+    except StepFailed:
+        sibling.cancel()
+        raise
+    return sibling.result()
+
+
+@task
+def unbegun(ctx):
+    """It fails with a step that is recorded and has made no attempt."""
+    step = ctx.spawn("unbegun", call_bank, AssertionError)
+    if outage:
+        raise PermanentError
+    return step.result()[1]
+
+
+@task
+def cut_short(ctx):
+    half = ctx.step("half", stop_early)
+    with ctx.shield():
+        ctx.sleep("pause", "1h")
+    return half
+
+
+@task(retry=HOURLY)
+def left_running(ctx):
+    """It is cancelled while it only waits for its steps."""
+    ctx.spawn("dropped", call_bank, OSError)
+    with ctx.shield():
+        ctx.spawn("shielded", export)
+
+
+@task
+async def several_waits(ctx):
+    """Its coroutines share a key in the order of their turns, which is not that of their calls."""
+    seen = []
+
+    async def listen(to):
+        number = (await ctx.wait_for_event(to, ping(to))).number
+        seen.append(await ctx.step("shared", same, (to, number)))
+
+    await asyncio.gather(*map(listen, ["several a", "several b", "several c", "several d"]))
+    return seen
+
+
+@task
+async def closed_wait(ctx):
+    box = await ctx.listen("box", ping("closed wait"))
+    waits = [asyncio.create_task(box.wait()), asyncio.create_task(ctx.sleep("nap", "1m"))]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    waits[0].cancel()
+    await ctx.sleep("pause", "1h")
+    return (await box.wait()).number
+
+
+@task
+async def group_failing(ctx):
+    """Its retry reopens a wait that the group has closed."""
+    async with asyncio.TaskGroup() as group:
+        waiting = group.create_task(ctx.wait_for_event("ping", ping("group")))
+        await ctx.sleep("nap", "1m")
+        group.create_task(ctx.step("charge", call_bank, PermanentError))
+    return waiting.result().number
