@@ -12,6 +12,7 @@ from scripts.processes import run_in_foreground
 from scripts.run_tests import database_for_tests
 
 TOOLS = [
+    "anyio",
     "django-environ",
     "factory-boy",
     "freezegun",
@@ -35,6 +36,7 @@ SHARED = [
     "observability",
     "protocol",
     "replay",
+    "side",
     "storage",
     "values",
     "worker",
