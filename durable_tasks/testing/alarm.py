@@ -1,4 +1,4 @@
-"""Interrupting a step in the test's own thread. No other thread can see the test's transaction."""
+"""Interrupting a step in the test's own thread, which cannot be left behind."""
 
 import signal
 import threading
@@ -77,11 +77,11 @@ class Alarm:
             if not any(module.startswith(_DELICATE) for module in modules):
                 signal.setitimer(signal.ITIMER_REAL, _AGAIN_AFTER)
                 raise Interrupted
-            _cancel_queries()
+            cancel_queries()
         signal.setitimer(signal.ITIMER_REAL, _SOON)
 
 
-def _cancel_queries() -> None:
+def cancel_queries() -> None:
     for raw in [wrapper.connection for wrapper in connections.all(initialized_only=True)]:
         if isinstance(raw, psycopg.Connection) and raw.pgconn.transaction_status == _ACTIVE:
             raw.cancel()

@@ -1,15 +1,13 @@
-"""Runs one claim in the test's own thread, with the test's stubs, crashes and strictness."""
+"""Runs one claim in the test's own thread, with the test's stubs, crashes, holds and strictness."""
 
 import decimal
 import re
 import threading
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any, NoReturn
-from unittest.mock import Mock
 
 from django.db import connections
 
@@ -19,6 +17,7 @@ from durable_tasks.exceptions import AttemptEnded, Cancelled, Suspended
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import (
     BackOff,
+    Checkpoint,
     Command,
     Confirm,
     EndRun,
@@ -30,22 +29,25 @@ from durable_tasks.protocol.commands import (
     Save,
     SaveStep,
 )
-from durable_tasks.protocol.records import Record
-from durable_tasks.replay import announcements, step_loop
+from durable_tasks.protocol.records import Record, StepRecord
+from durable_tasks.replay import announcements
 from durable_tasks.replay.core import steps
 from durable_tasks.replay.core.calls import Call
+from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.driver import Driver
 from durable_tasks.replay.run import run
 from durable_tasks.replay.side.host import Host
 from durable_tasks.states import Status
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import commit
-from durable_tasks.testing import clocks
+from durable_tasks.testing import clocks, step_thread
 from durable_tasks.testing.alarm import Alarm, Interrupted
 from durable_tasks.testing.autocommit import Autocommit
+from durable_tasks.testing.holds import FOR_EVER
 from durable_tasks.testing.host import KitHost
 from durable_tasks.testing.leftovers import Leftovers
-from durable_tasks.testing.limits import Limits, Tally
+from durable_tasks.testing.limits import Limits, Tally, stuck
+from durable_tasks.testing.patience import TICK, Patience, real_time
 from durable_tasks.testing.script import Script
 from durable_tasks.values.errors import ErrorInfo
 from durable_tasks.values.raised import context_manager, leaves
@@ -79,7 +81,14 @@ class KitDriver(Driver):
         # Stopped by the kit rather than by the body, and to be run again at once.
         self._restarted = False
         self._violation: str | None = None
+        # What was raised on the test's thread while it served the run's steps.
+        self._escaped: BaseException | None = None
         self._held_reports: list[Report] = []
+        self._host: KitHost | None = None
+        self._patience = Patience(self._tally.limits.seconds)
+        self._under_way: dict[StepInfo, None] = {}
+        self._is_over = self._has_crashed = self._is_timing = False
+        self._may_have_news, self._looked_at = True, 0.0
         self._watching = True
         self._committing = False
         self._dispatch = dispatch
@@ -92,20 +101,30 @@ class KitDriver(Driver):
             stack.enter_context(decimal.localcontext())
             for connection in self.connections:
                 stack.enter_context(Leftovers(connection))
+                stack.enter_context(connection.execute_wrapper(step_thread.watch_statement))
+                stack.enter_context(connection.execute_wrapper(self._note_statement))
             for connection in self.connections if self._strict else ():
                 stack.enter_context(connection.execute_wrapper(self._watch_statement))
             for imitation in self._imitations:
                 stack.enter_context(imitation.applied())
-            stack.callback(self._abandon)
+            stack.callback(self._stop_attempts)
             with suppress(_Violation):
                 run(self)
+        if self._escaped is not None:
+            raise self._escaped
         if complaint := self._violation or self._tally.run(self.claim, restarted=self._restarted):
             raise AssertionError(f"{self.claim.task_name}: {complaint}")
         if self._restarted:
             commit.commit([*self._held_reports, HandBack(self.claim)])
 
+    def start(self, call: Call) -> None:
+        if isinstance(call, StepCall):
+            call.fn = self._script.stand_in(call.address.key) or call.fn
+            self._hold_if_asked(call)
+        super().start(call)
+
     def execute(self, command: Command) -> Record | Reply:
-        if self._violation:
+        if self._violation or self._is_over:
             return Reply.FENCED
         if isinstance(command, Report) and not self._can_commit():
             self._held_reports.append(command)
@@ -116,18 +135,52 @@ class KitDriver(Driver):
         with self._as_engine():
             self._check_deadline(command)
             self._send_held_reports()
-            return self._counted(commit.commit([command])[0])
+            reply = self._counted(commit.commit([command])[0])
+        if not isinstance(command, Checkpoint):
+            self._may_have_news |= isinstance(command, Save)
+        elif self._script.holds.stops_after_checkpoint(self.claim, command.address):
+            return Reply.CANCEL
+        return reply
 
     def make_host(self) -> Host:
-        return KitHost(self)
+        self._host = KitHost(self)
+        return self._host
 
     def catch_up(self) -> None:
-        if self._can_commit():
+        if self._may_have_news or real_time() - self._looked_at > TICK:
+            self.look_for_news()
+        if thread := step_thread.current():
+            thread.give_way()
+        elif threading.get_ident() == self._thread:
+            self.check_patience()
+            # The alarm of a time limit would ring in the middle of the others' work.
+            if self._host and not (
+                self._host.is_serving or self._is_timing or self.in_transaction()
+            ):
+                self._host.give_way()
+
+    def look_for_news(self) -> None:
+        if self._can_commit() and not self._is_over:
             with self._as_engine():
                 has_news = self._dispatch()
             self.execute(Confirm(self.claim))
+            self._may_have_news, self._looked_at = False, real_time()
             if self.side and (has_news or self.replay.owes_cancel or self.claim.is_lost):
                 self.side.hear_news()
+
+    def check_patience(self) -> None:
+        if self._patience.has_run_out():
+            # For the steps to clean up in.
+            self._patience.renew()
+            self._fail(stuck((step.key for step in [*self._under_way]), self._patience.seconds))
+
+    def break_off(self, error: BaseException) -> None:
+        """End the run, and have the drain raise this."""
+        if not isinstance(error, _Violation) and self._escaped is None:
+            self._escaped = error
+        self._abandon()
+        if self.side:
+            self.side.break_off(_Violation())
 
     def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
         # A dedupe key's start is the engine's own write, though it is made from the body.
@@ -140,15 +193,16 @@ class KitDriver(Driver):
     def end_run(self, end: EndRun) -> None:
         if self._strict and isinstance(end, Finish) and end.status is not Status.FAILED:
             self.wants_back()
+        if isinstance(end, Finish | BackOff) and end.error:
+            self._script.note_failed_run(self.claim)
         if not self._restarted:
             for imitation in self._imitations:
                 imitation.reset()
             announcements.committed(end, self.execute(end))
 
     def begin(self) -> bool:
-        began, records = super().begin(), self.claim.history.values()
-        if reopened := min((record.id for record in records if record.is_open), default=None):
-            self._script.superseded.update(record.id for record in records if record.id > reopened)
+        began = super().begin()
+        self._script.note_run(self.claim)
         return began
 
     def wants_back(self) -> bool:
@@ -167,39 +221,63 @@ class KitDriver(Driver):
         return self._restarted
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        script = self._script
-        script.ran.add(step.key)
-        if step.key in script.stubs:
-            script.reached.add(step.key)
-            fn = partial(_call_stub, script.stubs[step.key])
-        with self._ending_its_transactions(step):
-            value = fn(*args, **kwargs)
-        self._crash_if_asked(step)
-        return value
-
-    def takes_the_loop(self, step: StepInfo) -> bool:
-        return step.key not in self._script.stubs
+        with self._attempting(step), self._ending_its_transactions(step):
+            return fn(*args, **kwargs)
 
     async def await_step(self, step: StepInfo, awaitable: Awaitable[Any]) -> Any:
-        self._script.ran.add(step.key)
-        value = await awaitable
-        self._crash_if_asked(step)
-        return value
+        with self._attempting(step):
+            return await awaitable
 
-    def _crash_if_asked(self, step: StepInfo) -> None:
-        if step.key in self._script.crashes:
+    @context_manager
+    def _attempting(self, step: StepInfo) -> Iterator[None]:
+        self._script.ran.add(step.key)
+        self._under_way[step] = None
+        try:
+            yield
+        finally:
+            del self._under_way[step]
+        if step.key in self._script.crashes and not (self._is_over or self._has_crashed):
             self._script.crashes.remove(step.key)
-            self._restarted = True
+            self._restarted = self._has_crashed = True
             self._abandon()
             raise Suspended
+
+    def _hold_if_asked(self, step: StepCall) -> None:
+        claim, script = self.claim, self._script
+        record: Record | Reply | None = claim.history.get(step.address)
+        is_unfinished = record is None or (isinstance(record, StepRecord) and record.is_open)
+        if not is_unfinished or not script.holds.stops(claim, step.address):
+            return
+        script.reached.add(step.address.key)
+        if record is None:
+            if self._host and not self.coroutines:
+                # Or it would be stored before the spawns above it.
+                self._host.flush()
+            record = self.execute(step.opened(claim))
+        if not isinstance(record, Record):
+            self.replay.stop()
+        claim.history[step.address] = record._replace(deadline=claim.claimed_at + FOR_EVER)
 
     def _abandon(self) -> None:
         if self.side:
             self.side.abandon()
 
+    def _stop_attempts(self) -> None:
+        self._is_over = True
+        self._abandon()
+        if self._host:
+            self._patience.renew()
+            self._host.close(has_crashed=self._has_crashed)
+
+    def time_limit(
+        self, limit: timedelta, overdue: Callable[[], None]
+    ) -> AbstractContextManager[None]:
+        thread = step_thread.current()
+        return thread.time_limit(limit, overdue) if thread else self._interrupting(limit)
+
     @context_manager
-    def time_limit(self, limit: timedelta, overdue: Callable[[], None]) -> Iterator[None]:
-        alarm = Alarm(limit.total_seconds(), self._in_own_statement)
+    def _interrupting(self, limit: timedelta) -> Iterator[None]:
+        alarm, self._is_timing = Alarm(limit.total_seconds(), self.in_own_statement), True
         try:
             with alarm.set():
                 yield
@@ -208,6 +286,8 @@ class KitDriver(Driver):
                 raise
             # Its traceback shows where the step was stuck.
             raise steps.too_late(limit).with_traceback(error.__traceback__) from None
+        finally:
+            self._is_timing = False
         if alarm.overdue:
             raise steps.too_late(limit)
 
@@ -224,14 +304,21 @@ class KitDriver(Driver):
             "recorded with. Read the time, random values and the database in a step of their own."
         )
 
+    def in_transaction(self) -> bool:
+        return any(c.connection is not None and not c.autocommit for c in self.connections)
+
+    def in_own_statement(self) -> bool:
+        return self._committing or any(imitation.busy for imitation in self._imitations)
+
+    def _has_the_connections(self) -> bool:
+        thread = step_thread.current()
+        return not thread.is_left_behind if thread else threading.get_ident() == self._thread
+
     def _can_commit(self) -> bool:
         """Not from an async step's thread, nor in a transaction that may yet roll back."""
-        if threading.get_ident() != self._thread:
+        if not self._has_the_connections():
             return False
         return not db.in_transaction() and not any(i.in_transaction for i in self._imitations)
-
-    def _in_own_statement(self) -> bool:
-        return self._committing or any(imitation.busy for imitation in self._imitations)
 
     def _send_held_reports(self) -> None:
         if reports := self._held_reports[:]:
@@ -239,6 +326,8 @@ class KitDriver(Driver):
             commit.commit(reports)
 
     def _counted(self, reply: Record | Reply) -> Record | Reply:
+        if isinstance(reply, Record):
+            self._patience.renew()
         if isinstance(reply, Record) and not reply.is_open:
             self._recorded = True
             if complaint := self._tally.call(self.claim):
@@ -267,7 +356,7 @@ class KitDriver(Driver):
         try:
             yield
         finally:
-            left_open = [imitation for imitation in outside if imitation.in_transaction]
+            left_open = [i for i in outside if i.in_transaction and self._has_the_connections()]
             for imitation in left_open:
                 imitation.reset()
         if left_open:
@@ -290,6 +379,11 @@ class KitDriver(Driver):
         finally:
             self._watching = watching
 
+    def _note_statement(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+        """A step may ask `.cancelled` for each row, and only an emit or a cancel changes that."""
+        self._may_have_news |= not self._committing and "durable_tasks_" in str(sql)
+        return execute(sql, *rest)
+
     def _watch_statement(self, execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
         if self._watching and scope.in_body.get() and _WRITES.match(str(sql)):
             self._fail(
@@ -301,8 +395,3 @@ class KitDriver(Driver):
     def _fail(self, message: str) -> NoReturn:
         self._violation = self._violation or message
         raise _Violation
-
-
-def _call_stub(stub: Mock, /, *args: Any, **kwargs: Any) -> Any:
-    value = stub(*args, **kwargs)
-    return step_loop.wait_for(value) if isinstance(value, Awaitable) else value

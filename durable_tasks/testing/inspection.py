@@ -1,7 +1,9 @@
 """What an execution has done and waits for, in a form to assert on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -9,11 +11,13 @@ from uuid import UUID
 from django.apps import apps
 
 from durable_tasks.client import registry
-from durable_tasks.protocol.branches import Branch
+from durable_tasks.protocol.branches import Branch, StepBranch
+from durable_tasks.protocol.outcomes import StepFinished
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import WaitRecord, from_step
+from durable_tasks.protocol.records import Record, WaitRecord, from_step
 from durable_tasks.states import LIVE, Outcome
 from durable_tasks.testing import clocks
+from durable_tasks.testing.holds import FOR_EVER, Holds
 from durable_tasks.values.errors import ErrorInfo
 
 if TYPE_CHECKING:
@@ -42,30 +46,51 @@ class OpenBranch(str):
 
 
 def history(execution_id: UUID) -> list[Entry]:
-    calls = [step for step in _records(execution_id) if step.ordinal <= 0]
-    return [Entry(s.key, s.occurrence, s.kind, s.status, from_step(s).value()) for s in calls]
+    calls = {
+        _address(step): from_step(step) for step in _records(execution_id) if step.ordinal <= 0
+    }
+    return [
+        Entry(at.key, at.occurrence, record.kind, record.status, _result(record, calls))
+        for at, record in calls.items()
+    ]
+
+
+def _result(record: Record, calls: Mapping[Address, Record]) -> Any:
+    if not isinstance(record, WaitRecord) or record.result is None:
+        return record.value()
+    if record.status == Outcome.CLOSED:
+        return None
+    branches = record.plan.branches
+    for branch in branches:
+        # A wait has no copy of a step's outcome.
+        if isinstance(branch, StepBranch) and (step := calls.get(branch.source)):
+            key = branch.source.key
+            branch.finish = partial(StepFinished, key, _result=step.result, _error=step.error)
+    return record.returns(record.received(branches))
 
 
 def waiting_for(execution_id: UUID) -> list[OpenBranch]:
     records = _records(execution_id)
-    by_address = {Address(r.key, r.occurrence, r.branch, r.ordinal): r for r in records}
+    by_address = {_address(r): r for r in records}
     listening = set(
         _execution(execution_id).subscriptions.values_list("key", "occurrence", "branch")
     )
     branches: list[OpenBranch] = []
     for wait in map(from_step, records):
         for branch in wait.plan.branches if isinstance(wait, WaitRecord) and wait.is_open else ():
-            if not branch.listens or branch.source[:3] in listening:
-                branches.append(_open_branch(branch, by_address.get(branch.source)))
+            source = by_address.get(branch.source)
+            has_ended = branch.ends_with_source and source and source.status != Outcome.OPEN
+            if not has_ended and (not branch.listens or branch.source[:3] in listening):
+                branches.append(_open_branch(branch, source))
     return branches
 
 
-def explain_stall(execution_id: UUID) -> str:
-    explanation = f"result() could never return: {_explain(_execution(execution_id), depth=3)}"
+def explain_stall(execution_id: UUID, holds: Holds) -> str:
+    explanation = f"result() could never return: {_explain(_execution(execution_id), holds, 3)}"
     return "\n".join(filter(None, [explanation, clocks.mismatch()]))
 
 
-def _explain(execution: "Execution", depth: int) -> str:
+def _explain(execution: "Execution", holds: Holds, depth: int) -> str:
     execution_id = execution.id
     lines = [f"{execution.task_name} is {execution.status}."]
     for record in _records(execution_id):
@@ -77,15 +102,17 @@ def _explain(execution: "Execution", depth: int) -> str:
         lines.append(f"Its last failure: {last}, with {_error(last.error)}")
     live_children = execution.children.filter(status__in=LIVE).order_by("held", "id")
     for child in live_children[:3] if depth else ():
-        lines.append(indent(f"Its child {_explain(child, depth - 1)}", "  "))
+        lines.append(indent(f"Its child {_explain(child, holds, depth - 1)}", "  "))
+    held, wake_at = holds.held_at(execution_id), execution.wake_at
+    lines += [f"The step {key!r} is held: call durable.release_step({key!r})." for key in held]
     if execution.task_name not in registry.names():
         lines.append("No imported task has that name: import its module.")
     elif execution.held:
         lines.append("Its map's concurrency limit holds it back.")
     elif execution.ready_at:
         lines.append("It is ready to run: call durable.drain().")
-    elif execution.wake_at:
-        lines.append(f"It is next due at {_time(execution.wake_at)}: call durable.advance(...).")
+    elif wake_at and not (held and wake_at > execution.created_at + FOR_EVER / 2):
+        lines.append(f"It is next due at {_time(wake_at)}: call durable.advance(...).")
     else:
         lines.append("Bring about what it waits for, then call durable.drain().")
     return "\n".join(lines)
@@ -99,6 +126,10 @@ def _execution(execution_id: UUID) -> "Execution":
 def _records(execution_id: UUID) -> "list[Step]":
     execution = _execution(execution_id)
     return list(execution.steps.filter(continuation=execution.continuation).order_by("id"))
+
+
+def _address(step: "Step") -> Address:
+    return Address(step.key, step.occurrence, step.branch, step.ordinal)
 
 
 def _open_branch(branch: Branch, made_by: "Step | None") -> OpenBranch:

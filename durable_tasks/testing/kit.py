@@ -1,6 +1,7 @@
 """Drives the real engine by hand."""
 
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self
 from unittest.mock import Mock
 
@@ -8,6 +9,8 @@ from asgiref.sync import sync_to_async
 
 from durable_tasks.client import registry, scheduling, scope
 from durable_tasks.client.handle import ExecutionHandle
+from durable_tasks.exceptions import InvalidValue, UsageError
+from durable_tasks.parsing import show
 from durable_tasks.storage import set_aside
 from durable_tasks.storage.dispatch import dispatching, look_backs, postponed
 from durable_tasks.storage.executions import limits
@@ -30,7 +33,7 @@ class Durable:
         self._script = Script()
 
     def __enter__(self) -> Self:
-        scope.explain_stall = inspection.explain_stall
+        scope.explain_stall = partial(inspection.explain_stall, holds=self._script.holds)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -50,6 +53,7 @@ class Durable:
     def _drain(self, replay_each_step: bool) -> None:
         __tracebackhide__ = True
         moves.catch_up()
+        self._script.holds.wake_released()
         served = registry.scope()
         code = scheduling.declarations()
         worker_id = workers.register(served, 1)
@@ -112,12 +116,29 @@ class Durable:
         self._script.reached.discard(key)
         return stub
 
+    def hold_step(self, key: str, *, after_checkpoints: int = 0) -> None:
+        """Keep every step with this key unfinished, until `release_step` or a cancel.
+
+        With `after_checkpoints`, each runs that far first, and is ended there as by a shutdown.
+        """
+        if type(after_checkpoints) is not int or after_checkpoints < 0:
+            raise InvalidValue(
+                f"after_checkpoints={show(after_checkpoints)} is not a count. Pass 0 or more."
+            )
+        self._script.holds.hold(check_name(key, "key", 1000), after_checkpoints)
+
+    def release_step(self, key: str) -> None:
+        """Let the steps that `hold_step` has kept back go on at the next drain."""
+        if check_name(key, "key", 1000) not in self._script.holds:
+            raise UsageError(f"The step {key!r} is not held. Call hold_step({key!r}) first.")
+        self._script.holds.release(key)
+
     def history(self, handle: ExecutionHandle[Any]) -> list[inspection.Entry]:
-        """The execution's recorded calls, in the order in which they were made."""
+        """The execution's recorded calls, in the order in which they were first stored."""
         return inspection.history(handle.id)
 
     def waiting_for(self, handle: ExecutionHandle[Any]) -> list[inspection.OpenBranch]:
-        """The branches of the wait that the execution is suspended in."""
+        """The branches that the execution's open waits are still waiting for."""
         return inspection.waiting_for(handle.id)
 
 

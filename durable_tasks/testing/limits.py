@@ -1,6 +1,7 @@
 """Telling work that never comes to rest from work that is merely long."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -16,13 +17,15 @@ class Limits:
     runs: int = 1_000
     calls: int = 10_000
     timers: int = 25_000
+    # In real time: how long a run waits for its steps while none of its calls ends.
+    seconds: float = 10
 
 
 class Tally:
     """Counts one drain's work. Each method returns a complaint once it is too much."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self._runs: Counter[UUID] = Counter()
         self._restarts: Counter[UUID] = Counter()
         self._calls: Counter[UUID] = Counter()
@@ -30,17 +33,27 @@ class Tally:
     def run(self, claim: Claim, *, restarted: bool) -> str | None:
         counter = self._restarts if restarted else self._runs
         counter[claim.execution_id] += 1
-        if counter[claim.execution_id] > self._limits.runs:
-            return _complaint(f"its body has run over {self._limits.runs} times", "runs")
-        if len(self._runs) > self._limits.executions:
-            return _complaint(f"over {self._limits.executions} executions have run", "executions")
+        if counter[claim.execution_id] > self.limits.runs:
+            return _complaint(f"its body has run over {self.limits.runs} times", "runs")
+        if len(self._runs) > self.limits.executions:
+            return _complaint(f"over {self.limits.executions} executions have run", "executions")
         return None
 
     def call(self, claim: Claim) -> str | None:
         self._calls[claim.execution_id] += 1
-        if self._calls[claim.execution_id] > self._limits.calls:
-            return _complaint(f"it has recorded over {self._limits.calls} calls", "calls")
+        if self._calls[claim.execution_id] > self.limits.calls:
+            return _complaint(f"it has recorded over {self.limits.calls} calls", "calls")
         return None
+
+
+def stuck(keys: Iterable[str], seconds: float) -> str:
+    named = sorted(set(keys))
+    steps = " and ".join(map(repr, named)) or "a step"
+    return (
+        f"drain() never comes to rest: {steps} did not end in {seconds:g} s of real time. To test "
+        f"what happens meanwhile, call durable.hold_step({repr(named[0]) if named else 'key'}) "
+        "first. If it is only slow, raise durable.limits.seconds."
+    )
 
 
 def _complaint(what: str, limit: str) -> str:
