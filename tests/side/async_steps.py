@@ -15,6 +15,13 @@ from durable_tasks import ExecutionFailed, PermanentError, current_step, get_exe
 from tests.app.models import Note
 from tests.support.notes import note, notes
 
+# Of `settle`'s three ways, the two that differ most.
+strictly_and_in_a_worker = pytest.mark.parametrize(
+    "settle",
+    ["strict", pytest.param("worker", marks=pytest.mark.django_db(transaction=True))],
+    indirect=True,
+)
+
 
 async def anote(text):
     await Note.objects.acreate(text=text, pid=os.getpid())
@@ -27,6 +34,13 @@ async def auntil(condition):
         if time.monotonic() > give_up:
             raise PermanentError(f"still not true: {condition}")
         await asyncio.sleep(0.001)
+
+
+async def in_a_group(*coroutines):
+    """Like `asyncio.gather`, but with a `TaskGroup`."""
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(each) for each in coroutines]
+    return [each.result() for each in tasks]
 
 
 class Trail(list):

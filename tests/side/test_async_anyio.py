@@ -4,13 +4,20 @@ import anyio
 import pytest
 
 from durable_tasks import Cancelled, Status, emit, task
-from tests.side.async_steps import Trail, fail_until_mended, failure, silence
+from tests.side.async_steps import (
+    Trail,
+    fail_until_mended,
+    failure,
+    silence,
+    strictly_and_in_a_worker,
+)
 from tests.support.events import Decided, Replied
 from tests.support.notes import note, notes
 
 pytestmark = pytest.mark.django_db
 
 
+@strictly_and_in_a_worker
 def test_a_task_group_runs_steps_side_by_side(settle):
     trail = Trail()
 

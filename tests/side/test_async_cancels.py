@@ -6,7 +6,14 @@ from contextlib import suppress
 import pytest
 
 from durable_tasks import Cancelled, Retry, Status, emit, get_execution, task
-from tests.side.async_steps import Trail, anote, auntil, failure
+from tests.side.async_steps import (
+    Trail,
+    anote,
+    auntil,
+    failure,
+    in_a_group,
+    strictly_and_in_a_worker,
+)
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.notes import note, notes
 
@@ -22,12 +29,6 @@ async def first_of(*calls):
     return [each.result() for each in tasks if each in done]
 
 
-async def in_a_group(*coroutines):
-    async with asyncio.TaskGroup() as group:
-        for each in coroutines:
-            group.create_task(each)
-
-
 together = pytest.mark.parametrize("together", [asyncio.gather, in_a_group])
 
 
@@ -38,6 +39,7 @@ def statuses(durable, handle):
 # The body cancels a coroutine.
 
 
+@strictly_and_in_a_worker
 def test_cancelling_a_coroutine_cancels_its_step_for_good(settle):
     trail = Trail()
 
@@ -169,6 +171,7 @@ def test_cancelling_a_wait_on_a_handle_leaves_the_handle_as_it_was(durable):
 
 
 @pytest.mark.parametrize("at_once", [False, True])
+@strictly_and_in_a_worker
 def test_a_loop_that_cancels_the_losing_mailbox_s_wait_loses_no_event(settle, at_once):
     sent = [Replied(text="a"), Decided(by="b"), Decided(by="c"), Replied(text="d")]
 
@@ -192,6 +195,7 @@ def test_a_loop_that_cancels_the_losing_mailbox_s_wait_loses_no_event(settle, at
     assert (handle.result(0), len(notes())) == (sent, 4)
 
 
+@strictly_and_in_a_worker
 def test_a_mailbox_s_wait_that_loses_to_a_step_loses_no_event(settle):
     @task
     async def busy(ctx):
@@ -209,6 +213,7 @@ def test_a_mailbox_s_wait_that_loses_to_a_step_loses_no_event(settle):
     assert handle.result(0) == list("0123")
 
 
+@strictly_and_in_a_worker
 def test_coroutines_that_share_a_mailbox_get_each_event_once(settle):
     @task
     async def shared(ctx):
@@ -228,6 +233,7 @@ def test_coroutines_that_share_a_mailbox_get_each_event_once(settle):
 
 
 @together
+@strictly_and_in_a_worker
 def test_a_running_charge_is_stored_before_the_refund_runs(settle, together):
     trail = Trail()
 
@@ -259,6 +265,7 @@ def test_a_running_charge_is_stored_before_the_refund_runs(settle, together):
     assert (handle.status(), trail.count("charge began")) == (Status.CANCELLED, 1)
 
 
+@strictly_and_in_a_worker
 def test_every_kind_of_waiting_call_raises_cancelled_with_the_reason(settle):
     @task
     def sleeper(ctx, _):
@@ -350,6 +357,26 @@ def test_a_gather_that_returns_exceptions_does_not_swallow_a_cancel(durable):
     durable.drain()
 
     assert (handle.status(), notes()) == (Status.CANCELLED, ["a", "b"])
+
+
+@pytest.mark.parametrize("through", ["as_completed", "wait"])
+def test_a_cancel_that_was_read_from_a_task_is_not_raised_again(durable, through):
+    @task
+    async def undoing(ctx):
+        tasks = [asyncio.create_task(ctx.sleep("nap", "1h")) for _ in range(2)]
+        with suppress(Cancelled):
+            if through == "wait":
+                await asyncio.wait(tasks)
+            for each in tasks if through == "wait" else asyncio.as_completed(tasks):
+                await each
+        await ctx.step("undo", note, "undone")
+
+    handle = undoing.start()
+    durable.drain()
+    handle.cancel()
+    durable.drain()
+
+    assert (handle.status(), notes()) == (Status.CANCELLED, ["undone"])
 
 
 @together

@@ -10,10 +10,19 @@ from durable_tasks import (
     RetryRefused,
     Status,
     StepFailed,
+    current_step,
     emit,
     task,
 )
-from tests.side.async_steps import Trail, anote, fail_until_mended, failure, silence
+from tests.side.async_steps import (
+    Trail,
+    anote,
+    fail_until_mended,
+    failure,
+    in_a_group,
+    silence,
+    strictly_and_in_a_worker,
+)
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.notes import note, notes
 
@@ -22,13 +31,8 @@ pytestmark = pytest.mark.django_db
 PATIENT = Retry(attempts=3, delay="1h", max_delay="1h", jitter=0)
 
 
-async def in_a_group(*coroutines):
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(each) for each in coroutines]
-    return [each.result() for each in tasks]
-
-
 @pytest.mark.parametrize(("together", "again"), [(asyncio.gather, "c"), (in_a_group, "cde")])
+@strictly_and_in_a_worker
 def test_one_of_five_steps_fails_and_a_retry_runs_only_what_it_must(settle, together, again):
     trail = Trail()
     # A gather lets the others finish, and a group cancels them.
@@ -207,6 +211,7 @@ def test_a_crash_loses_only_the_step_that_was_not_stored(durable):
     assert (trail.count("stored ended"), trail.count("lost ended")) == (1, 2)
 
 
+@strictly_and_in_a_worker
 def test_tasks_that_are_left_over_are_cancelled_once_their_steps_have_ended(settle, caplog):
     trail = Trail()
 
@@ -275,6 +280,7 @@ def test_a_cancellederror_that_escapes_the_body_fails_the_execution(durable):
     assert "CancelledError" in failure(handle)
 
 
+@strictly_and_in_a_worker
 def test_continuing_as_new_keeps_a_mailbox_that_a_task_was_waiting_on(settle, caplog):
     @task
     async def rounds(ctx, got):
@@ -303,7 +309,8 @@ def test_continuing_as_new_keeps_a_mailbox_that_a_task_was_waiting_on(settle, ca
 @pytest.mark.parametrize("where", ["beside a task", "in a group", "in a group's task"])
 def test_continuing_as_new_first_waits_for_the_steps_that_other_coroutines_await(durable, where):
     def flaky():
-        if notes().count(note("tried")) < 2:
+        note("tried")
+        if current_step().attempt == 1:
             raise ConnectionError
 
     @task

@@ -1,11 +1,13 @@
 """asyncio's primitives work in a body, and every replay takes the same way through them."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from durable_tasks import Status, StepFailed, emit, task
-from tests.side.async_steps import Trail, failure
+from tests.side.async_steps import Trail, failure, strictly_and_in_a_worker
+from tests.support.engine.by_hand import pass_time
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.notes import note, notes
 
@@ -24,6 +26,7 @@ def in_the_order(trail, ctx, order):
     return [asyncio.create_task(run(name)) for name in sorted(order)]
 
 
+@strictly_and_in_a_worker
 def test_gathered_steps_run_side_by_side(settle):
     trail, everyone = Trail(), [f"{name} began" for name in "abc"]
 
@@ -101,6 +104,49 @@ def test_waits_that_are_ready_together_complete_in_the_order_of_arrival(durable,
     durable.drain()
 
     assert handle.result(0) == [kind.__name__ for kind in events]
+
+
+@pytest.mark.parametrize(("after", "winner"), [(30, "decided"), (90, "expired")])
+def test_an_event_and_a_sleep_rank_by_their_times_however_late_the_run(durable, after, winner):
+    @task
+    async def first(ctx):
+        tasks = [
+            asyncio.create_task(ctx.sleep("expired", "1h"), name="expired"),
+            asyncio.create_task(ctx.wait_for_event("decided", Decided), name="decided"),
+        ]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return [each.get_name() for each in done]
+
+    handle = first.start()
+    durable.drain()
+    pass_time(timedelta(minutes=after))
+    emit(Decided())
+    pass_time(timedelta(hours=1))
+    durable.drain()
+
+    assert handle.result(0) == [winner]
+
+
+@strictly_and_in_a_worker
+@pytest.mark.parametrize("asked_by", ["an emit", "a step"])
+def test_a_wait_listens_before_a_later_call_can_cause_its_event(settle, asked_by):
+    def answer():
+        emit(Replied(text="at once"))
+
+    @task
+    async def asking(ctx):
+        reply = ctx.wait_for_event("reply", Replied)
+        if asked_by == "a step":
+            ask = ctx.step("ask", answer)
+        else:
+            ask = ctx.emit("ask", Replied(text="at once"))
+        return (await asyncio.gather(reply, ask))[0].text
+
+    handle = asking.start()
+    settle()
+
+    assert handle.status() == Status.SUCCEEDED
+    assert handle.result(0) == "at once"
 
 
 def test_a_call_is_numbered_when_it_is_made_and_not_when_it_is_awaited(durable):
@@ -211,6 +257,7 @@ def test_a_semaphore_and_a_lock_hold_across_suspensions(durable):
     assert (handle.status(), notes()[4:]) == (Status.SUCCEEDED, ["-b", "-c"])
 
 
+@strictly_and_in_a_worker
 def test_workers_take_a_mailbox_s_events_from_a_queue(settle):
     @task
     async def pool(ctx):

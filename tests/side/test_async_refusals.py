@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 from durable_tasks import Retry, Status, UsageError, aemit, task
 from durable_tasks.replay.coroutines import loop
 from tests.app.models import Note
-from tests.side.async_steps import failure
+from tests.side.async_steps import failure, in_a_group, strictly_and_in_a_worker
 from tests.support.events import Nudged
 from tests.support.notes import note, notes
 
@@ -44,11 +44,6 @@ async def querying():
 
 async def iterating():
     return [each async for each in Note.objects.all()]
-
-
-async def in_a_group(coroutine):
-    async with asyncio.TaskGroup() as group:
-        group.create_task(coroutine)
 
 
 REFUSED = {
@@ -130,6 +125,7 @@ def test_polling_for_a_step_s_end_is_refused(durable, monkeypatch):
     assert "Await the task, or an asyncio.Event" in failure(handle)
 
 
+@strictly_and_in_a_worker
 def test_a_deadlock_after_the_last_wait_is_refused(settle):
     @task
     async def stuck(ctx):

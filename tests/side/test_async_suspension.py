@@ -9,7 +9,7 @@ import pytest
 
 from durable_tasks import Retry, Status, current_step, emit, task
 from durable_tasks.models import Execution
-from tests.side.async_steps import Trail, silence
+from tests.side.async_steps import Trail, silence, strictly_and_in_a_worker
 from tests.support.events import Nudged, Replied
 from tests.support.notes import note, notes
 
@@ -162,14 +162,18 @@ def test_suspending_cleans_nothing_up_and_leaves_nothing_behind(durable, caplog,
     assert (handle.status(), notes()) == (Status.SUCCEEDED, ["clean"])
 
 
-def test_a_generator_that_the_body_breaks_out_of_does_its_cleanup(durable, caplog):
+@pytest.mark.parametrize("then", ["returns", "continues as new"])
+def test_a_generator_that_the_body_breaks_out_of_does_its_cleanup(durable, caplog, then):
     @task
-    async def first_page(ctx):
-        async for _ in pages(ctx):
-            break
-        await ctx.sleep("nap", "1h")
+    async def first_page(ctx, is_first):
+        if is_first:
+            async for _ in pages(ctx):
+                break
+            await ctx.sleep("nap", "1h")
+            if then == "continues as new":
+                await ctx.continue_as_new(False)
 
-    handle = first_page.start()
+    handle = first_page.start(True)
     with silence(caplog):
         durable.advance("1h", replay_each_step=True)
 
@@ -195,6 +199,7 @@ def test_a_generator_streams_a_mailbox(durable):
     assert handle.result(0) == notes() == ["a", "b", "c"]
 
 
+@strictly_and_in_a_worker
 def test_it_stays_running_and_hears_events_until_its_last_attempt_has_ended(settle):
     trail = Trail()
 

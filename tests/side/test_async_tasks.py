@@ -27,7 +27,7 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Execution
-from tests.side.async_steps import anote
+from tests.side.async_steps import anote, strictly_and_in_a_worker
 from tests.support.engine.registries import own_tasks
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.notes import note, notes
@@ -126,6 +126,7 @@ def test_a_deploy_gathers_what_a_plain_body_did_one_by_one(durable):
     assert len(notes()) == 6
 
 
+@strictly_and_in_a_worker
 def test_children_of_either_kind_end_each_in_its_own_way(settle):
     @task
     def middle(ctx, number):
@@ -234,6 +235,7 @@ def test_a_decorated_body_is_still_async(durable, kind):
     assert handle.result(0) == "ran"
 
 
+@strictly_and_in_a_worker
 def test_signals_are_sent_once_and_their_receivers_can_query(settle):
     def receive(signal, key="", **kwargs):
         note(f"{names[signal]} {key}".strip())
@@ -268,6 +270,7 @@ def test_signals_are_sent_once_and_their_receivers_can_query(settle):
 colour = ContextVar("colour", default="none")
 
 
+@strictly_and_in_a_worker
 def test_each_coroutine_has_its_own_context_variables_and_so_have_its_steps(settle):
     def look():
         return colour.get(), translation.get_language()
@@ -325,6 +328,7 @@ def tenant():
     return getattr(connection, "tenant", "public")
 
 
+@strictly_and_in_a_worker
 def test_a_middleware_s_language_is_in_force_in_every_turn_step_and_child(settle, settings):
     settings.DURABLE_TASKS = {"MIDDLEWARE": [f"{__name__}.Language"]}
 
@@ -354,6 +358,7 @@ def test_a_middleware_s_language_is_in_force_in_every_turn_step_and_child(settle
     assert handle.result(0) == [["de", "de"]] * 4
 
 
+@strictly_and_in_a_worker
 def test_a_tenant_on_the_connection_reaches_steps_and_children(settle, settings):
     settings.DURABLE_TASKS = {"MIDDLEWARE": [f"{__name__}.Tenant"]}
 
