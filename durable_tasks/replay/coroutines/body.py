@@ -114,14 +114,15 @@ class AsyncBody:
         await self._loop.idleness()
         calls, self._on_hold = list(self._waiters), set(self._waiters.values())
         self._side.spawned.steps += [call for call in calls if isinstance(call, StepCall)]
+        self._side.is_continuing = True
         try:
-            with self._side.mailboxes_untouched(calls):
-                await go_on()
+            await go_on()
         finally:
             self._end_hold()
 
     def _end_hold(self) -> None:
         self._on_hold.clear()
+        self._side.is_continuing = False
         while self._kept_waiting:
             if not (waiter := self._kept_waiting.pop(0)).done() and not self._replay.stopped:
                 waiter.set_result(False)

@@ -23,6 +23,11 @@ class Outcomes:
         # Calls that are done but for some steps: by the step that each waits for now, and the rest.
         self._followers: defaultdict[Call, list[tuple[Call, list[Call]]]] = defaultdict(list)
 
+    @property
+    def is_held_up(self) -> bool:
+        """After `take`: whether a new outcome would have to wait for a step that is redone."""
+        return bool(self._redone)
+
     def add(self, call: Call) -> None:
         self.awaited[call] = None
         if call.is_done:

@@ -30,7 +30,6 @@ from durable_tasks.replay.side.line import Place
 from durable_tasks.replay.side.steps import Steps
 from durable_tasks.replay.side.waits import Waits
 from durable_tasks.states import Outcome
-from durable_tasks.values.raised import context_manager
 
 
 class RunDriver(Surroundings, Protocol):
@@ -46,6 +45,8 @@ class Scheduler:
         self.spawned = Spawned(replay)
         # How the run is to end, once its attempts have. None if a wait has suspended it.
         self.end: EndRun | None = None
+        # Set while an async body continues as new, and looks at no other outcome.
+        self.is_continuing = False
         self._driver = driver
         self._replay = replay
         self._board = board = Board(replay, host, claimed_at)
@@ -103,20 +104,6 @@ class Scheduler:
             elif isinstance(call, WaitCall):
                 self._note_cancelled(call, causes)
                 self._waits.close(call)
-
-    @context_manager
-    def mailboxes_untouched(self, calls: Sequence[Call]) -> Iterator[None]:
-        """Meanwhile none of these takes an event, since the body would not look at it."""
-        waits = [call for call in calls if isinstance(call, WaitCall) and call.changes_handles]
-        with self._board.lock:
-            waits = [wait for wait in waits if self._waits.forget(wait)]
-        try:
-            yield
-        finally:
-            with self._board.lock:
-                for wait in waits:
-                    if wait in self.awaited and not wait.is_done:
-                        self._waits.add(wait)
 
     def wait(self, call: Call) -> None:
         """For a plain body: block until it is complete. A step with no timeout runs right here."""
@@ -234,6 +221,7 @@ class Scheduler:
             return None
         if board.is_halted or self._driver.wants_back():
             self._suspend(HandBack(board.claim))
+        waits.hold_back(self.is_continuing or self._outcomes.is_held_up)
         if inline := steps.inline:
             steps.inline = None
             return inline.run_here

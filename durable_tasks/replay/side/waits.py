@@ -23,11 +23,11 @@ class Waits:
         self._settling: dict[WaitCall, Place] = {}
         # Those that storage may know of.
         self._sent: set[WaitCall] = set()
-        self.is_looking = False
+        self.is_looking = self._is_holding_back = False
         self._call_off_look: Callable[[], None] = lambda: None
 
     def __bool__(self) -> bool:
-        return bool(self._open)
+        return any(map(self._may_go_ahead, self._open))
 
     def add(self, wait: WaitCall) -> None:
         self._open[wait] = wait.ask(self._board.claim)
@@ -50,6 +50,13 @@ class Waits:
             else:
                 self._settle(wait, closing)
 
+    def hold_back(self, holds: bool) -> None:
+        """While the body would not get its outcome next, no wait may take an event."""
+        if holds != self._is_holding_back:
+            self._is_holding_back = holds
+            self.withdraw_all()
+            self._board.note_news()
+
     def withdraw_all(self) -> None:
         for place in list(self._settling.values()):
             self._board.line.withdraw(place)
@@ -62,7 +69,7 @@ class Waits:
         waits = {
             command: wait
             for wait, command in self._open.items()
-            if wait not in self._settling and not board.is_blocked(wait)
+            if wait not in self._settling and self._may_go_ahead(wait)
         }
         board.has_news = False
         self._sent.update(waits.values())
@@ -75,13 +82,18 @@ class Waits:
             self.is_looking = True
             board.post(look, partial(self._looked, look, waits))
 
+    def _may_go_ahead(self, wait: WaitCall) -> bool:
+        return not (
+            self._board.is_blocked(wait) or (self._is_holding_back and wait.changes_handles)
+        )
+
     def _looked(self, look: Look, waits: dict[Register, WaitCall], reply: Record | Reply) -> None:
         board, self.is_looking = self._board, False
         if reply is not Reply.DONE:
             return
         for command in look.ready:
             wait = waits[command]
-            if wait in self._open and not board.is_halted and not board.is_blocked(wait):
+            if wait in self._open and not board.is_halted and self._may_go_ahead(wait):
                 command.cancellable = not wait.is_shielded
                 # Were the body to cancel such a wait before it got its outcome, an event would
                 # be lost. So it settles only when it is the next thing that the body gets.
