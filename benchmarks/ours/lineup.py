@@ -30,7 +30,7 @@ def defaults(count: int) -> Contestant:
 OURS = {
     "no-ops": [tuned(15_000), defaults(8_000)],
     "steps": [tuned(1_200), defaults(600)],
-    "gathered": [tuned(120), defaults(120)],
+    "gathered": [tuned(120, concurrency=16), defaults(120)],
     "wake-ups": [tuned(2_000), defaults(2_000)],
     "starts": [defaults(STARTS)],
     "latency": [defaults(LATENCY_SAMPLES)],
