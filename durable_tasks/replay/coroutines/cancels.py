@@ -6,7 +6,7 @@ task raises, which must not cut short a compensation or a shield.
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from traceback import walk_stack
 
@@ -91,9 +91,18 @@ class Cancels:
         if task not in self._owed:
             return False
         waiter = self._owed[task]
-        if _has_cancelled(sys.exception()) or (waiter and _has_cancelled(waiter._exception)):
+        errors = [sys.exception(), waiter and waiter._exception, *self._caught_here()]
+        if any(isinstance(each, Cancelled) for error in errors if error for each in leaves(error)):
             self._tell(task)
         return task in self._owed
+
+    def _caught_here(self) -> Iterator[BaseException]:
+        """What the running task has got from another's `result()`, and has handled."""
+        stack = {frame for frame, _ in walk_stack(sys._getframe())}
+        for task in self._loop.failed:
+            error = task._exception
+            if error and error.__traceback__ and error.__traceback__.tb_frame in stack:
+                yield error
 
     def _inherit(self, task: Task) -> None:
         if task.creator and self._is_owed(task.creator):
@@ -125,10 +134,6 @@ class Cancels:
             return False
         callers = islice(walk_stack(sys._getframe()), 12)
         return not any(frame.f_code.co_name in _GROUP_EXITS for frame, _ in callers)
-
-
-def _has_cancelled(error: BaseException | None) -> bool:
-    return error is not None and any(isinstance(each, Cancelled) for each in leaves(error))
 
 
 def _innermost(task: Task) -> str:

@@ -19,7 +19,7 @@ from durable_tasks.protocol.commands import (
 from durable_tasks.protocol.records import Record
 from durable_tasks.replay import announcements
 from durable_tasks.replay.attempts import Surroundings
-from durable_tasks.replay.core.calls import Call, SaveWith
+from durable_tasks.replay.core.calls import Call, SaveWith, SubscribeCall
 from durable_tasks.replay.core.replay import Replay
 from durable_tasks.replay.core.spawned import CancelStep, Spawned
 from durable_tasks.replay.core.steps import StepCall
@@ -55,6 +55,7 @@ class Scheduler:
         self._waits = Waits(board)
         # The calls that are neither steps nor waits, until they are sent.
         self._unsent: dict[Call, None] = {}
+        self._subscribing = 0
         self._cancelled: list[Call] = []
         self._has_had_cancel = False
 
@@ -237,8 +238,11 @@ class Scheduler:
                 return None
         else:
             steps.release_held()
+        if self._listen_first():
+            board.line.send_deferred()
+            return None
         steps.release()
-        if job := self._send_the_rest():
+        if job := self._send(list(self._unsent)):
             return job
         if steps.inline:
             return self._advance()
@@ -249,10 +253,21 @@ class Scheduler:
             waits.look()
         return None
 
-    def _send_the_rest(self) -> Callable[[], Any] | None:
+    def _listen_first(self) -> bool:
+        """Whether the new calls are held up, since one could cause an event that would be lost."""
+        waits = self._waits
+        self._send([call for call in self._unsent if isinstance(call, SubscribeCall)])
+        if not (self._steps.any_new or self._unsent):
+            return False
+        if (is_deaf := waits.any_deaf) and not waits.is_looking:
+            waits.look()
+        return is_deaf or self._subscribing > 0
+
+    def _send(self, calls: Sequence[Call]) -> Callable[[], Any] | None:
         board = self._board
-        for call in [call for call in self._unsent if not board.is_blocked(call)]:
+        for call in [call for call in calls if not board.is_blocked(call)]:
             del self._unsent[call]
+            self._subscribing += isinstance(call, SubscribeCall)
             command = call.command
             assert command
             command.cancellable = not call.is_shielded
@@ -270,6 +285,7 @@ class Scheduler:
             self._board.handle(partial(self._board.line.fill, place, reply))
 
     def _saved(self, call: Call, reply: Record | Reply) -> None:
+        self._subscribing -= isinstance(call, SubscribeCall)
         self._board.accept(call, reply)
         # It may have closed a mailbox that another call waits on.
         self._board.has_news |= call.address.ordinal < 0

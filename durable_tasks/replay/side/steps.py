@@ -51,6 +51,10 @@ class Steps:
         return bool(self.running or self._queue)
 
     @property
+    def any_new(self) -> bool:
+        return bool(self._new)
+
+    @property
     def next_due(self) -> datetime | None:
         return min(self._paused.values(), default=None)
 

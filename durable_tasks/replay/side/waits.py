@@ -23,20 +23,29 @@ class Waits:
         self._settling: dict[WaitCall, Place] = {}
         # Those that storage may know of.
         self._sent: set[WaitCall] = set()
+        # Those that listen for an event only once a look has been answered.
+        self._deaf: set[WaitCall] = set()
         self.is_looking = self._is_holding_back = False
         self._call_off_look: Callable[[], None] = lambda: None
 
     def __bool__(self) -> bool:
         return any(map(self._may_go_ahead, self._open))
 
+    @property
+    def any_deaf(self) -> bool:
+        return any(map(self._may_go_ahead, self._deaf))
+
     def add(self, wait: WaitCall) -> None:
         self._open[wait] = wait.ask(self._board.claim)
         self._board.note_news()
         if wait.record:
             self._sent.add(wait)
+        elif any(branch.is_inline for branch in wait.branches):
+            self._deaf.add(wait)
 
     def forget(self, wait: WaitCall) -> Register | None:
         command = self._open.pop(wait, None)
+        self._deaf.discard(wait)
         if place := self._settling.get(wait):
             self._board.line.withdraw(place)
         return command
@@ -91,6 +100,7 @@ class Waits:
         board, self.is_looking = self._board, False
         if reply is not Reply.DONE:
             return
+        self._deaf.difference_update(waits.values())
         for command in look.ready:
             wait = waits[command]
             if wait in self._open and not board.is_halted and self._may_go_ahead(wait):
@@ -115,6 +125,7 @@ class Waits:
         del self._settling[wait]
         self._board.accept(wait, reply)
         if wait.is_done:
+            self._deaf.discard(wait)
             self._open.pop(wait, None)
             self._sent.discard(wait)
         elif then:
