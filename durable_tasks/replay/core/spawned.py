@@ -86,7 +86,8 @@ class Spawned:
         while self._next_join in replay.claim.history or not all(x.is_done for x in self.steps):
             yield self.join()
         cut_short = any(step.record and step.record.was_cut_short for step in self.steps)
-        if replay.owes_cancel and (replay.was_cut_short or cut_short):
+        is_partial = replay.owes_cancel and (replay.was_cut_short or cut_short)
+        if is_partial or Address("", 0) in replay.claim.history:
             # It must not succeed on what may be part of a result.
             yield SaveCall(Save(replay.claim, Address("", 0), CancelRecord.new()))
 
