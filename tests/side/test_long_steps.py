@@ -27,13 +27,14 @@ from tests.side.live import (  # noqa: F401
     LATER,
     ONCE,
     ended,
+    for_ever,
     live,
     result,
     soon,
     statuses,
     until_stored,
 )
-from tests.support.engine.by_hand import take_over
+from tests.support.engine.by_hand import claim_ready, take_over
 from tests.support.events import Decided
 from tests.support.notes import note, notes
 
@@ -466,3 +467,48 @@ def test_a_forced_cancel_tells_a_plain_step_and_stops_a_spawned_async_one(live):
 
     soon(lambda: stopped.is_set() and all(info.cancelled for info in gate.arrivals))
     assert handle.status() == Status.CANCELLED
+
+
+@pytest.mark.parametrize("options", [{}, {"timeout": "1m"}], ids=["own thread", "side thread"])
+def test_beside_spawned_steps_a_cancel_still_ends_a_step_only_at_a_checkpoint(live, options):
+    gate = live.gate()
+
+    def export(checkpoints):
+        gate()
+        if checkpoints:
+            current_step().checkpoint("page")
+
+    @task
+    def exporting(ctx, checkpoints):
+        ctx.spawn("beside", for_ever)
+        ctx.using(**options).step("export", export, checkpoints)
+
+    checking, unaware = exporting.start(True), exporting.start(False)
+    live.start()
+    gate.until_reached(2)
+    for handle in (checking, unaware):
+        handle.cancel()
+    soon(lambda: all(info.cancelled for info in gate.arrivals))
+    gate.open()
+
+    assert (ended(checking), ended(unaware)) == (Status.CANCELLED, Status.CANCELLED)
+    assert statuses(checking) == {"beside": "failed", "export": "cancelled"}
+    assert statuses(unaware) == {"beside": "failed", "export": "succeeded"}
+
+
+def test_a_checkpoint_is_progress_after_which_earlier_crashes_do_not_count(db, durable):
+    def export():
+        before = Execution.objects.get().crashes
+        current_step().checkpoint("page")
+        return before, Execution.objects.get().crashes
+
+    @task
+    def exporting(ctx):
+        return ctx.step("export", export)
+
+    handle = exporting.start()
+    claim_ready(exporting)
+    take_over(Execution.objects.get().worker_id)
+    durable.advance("1h")
+
+    assert handle.result(0) == (1, 0)

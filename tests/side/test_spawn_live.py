@@ -290,6 +290,24 @@ def test_when_the_body_fails_its_running_attempts_finish_and_are_stored(live):
     assert (result(handle), len(gate.arrivals)) == ([1, 1], 2)
 
 
+def test_a_cancel_stops_the_steps_that_a_failed_body_has_left_running(live):
+    gate, has_raised = live.gate(), threading.Event()
+
+    @task
+    def failing(ctx):
+        ctx.spawn("async", gate.awaited)
+        gate.until_reached()
+        has_raised.set()
+        raise PermanentError
+
+    handle = failing.start()
+    live.start()
+    assert has_raised.wait(PATIENCE)
+    assert handle.cancel()
+
+    assert ended(handle) in (Status.FAILED, Status.CANCELLED)
+
+
 def test_a_worker_that_stops_stores_the_running_steps_and_begins_no_more(live):
     gate = live.gate()
 
@@ -355,6 +373,23 @@ def test_with_one_thread_bodies_that_wait_for_their_steps_do_not_starve_them(liv
     live.start(1)
 
     assert [result(handle) for handle in handles] == [[n, n, 2 * n, 0] for n in range(4)]
+
+
+def test_a_step_with_a_timeout_does_not_queue_behind_the_steps_that_its_body_spawned(live):
+    gate = live.gate()
+
+    @task
+    def keeping_alive(ctx):
+        keep_alive = ctx.spawn("keep alive", gate)
+        gate.until_reached()
+        done = ctx.using(timeout="1m").step("work", int, 7)
+        keep_alive.cancel()
+        return done
+
+    handle = keeping_alive.start()
+    live.start(1)
+
+    assert result(handle) == 7
 
 
 def test_plain_steps_have_as_many_threads_as_the_concurrency(live):
