@@ -17,6 +17,9 @@ from tests.chaos.settings import LEASE_SECONDS
 from tests.chaos.wrong_clock import true_time
 from tests.support.proxy import Proxy
 
+# When a worker was stopped, and how many claims it held.
+Caught = tuple[float, int]
+
 # Claims, records, events and atomic steps.
 _TABLES = ("durable_tasks_execution", "durable_tasks_step", "emittedevent", "chaos_effect")
 
@@ -96,15 +99,15 @@ class Saboteur:
         silent_loss = partial(self._lose_answer, self._dice.choice(_TABLES), silently=True)
         return [self._note_wrong_clock, *strikes, silent_loss, self._black_hole]
 
-    def _kill(self, where: str, host: Host) -> None:
-        with self._fault(FaultKind.KILL, host, self._catch(host, self._is(where, host))):
+    def _kill(self, where: str, first: Host) -> None:
+        host, caught = self._catch_any(where, first)
+        with self._fault(FaultKind.KILL, host, caught):
             host.worker.stop(signal.SIGKILL)
         self._fleet.start(host)
 
-    def _terminate(self, host: Host) -> None:
-        with self._fault(
-            FaultKind.TERMINATE, host, self._catch(host, self._is(_IN_A_LONG_STEP, host))
-        ):
+    def _terminate(self, first: Host) -> None:
+        host, caught = self._catch_any(_IN_A_LONG_STEP, first)
+        with self._fault(FaultKind.TERMINATE, host, caught):
             self._fleet.terminate(host)
             host.signal(signal.SIGCONT)
         self._fleet.start(host)
@@ -115,17 +118,19 @@ class Saboteur:
         with self._fault(FaultKind.WRONG_CLOCK, host):
             pass
 
-    def _freeze(self, host: Host) -> None:
+    def _freeze(self, first: Host) -> None:
         """It wakes with a checkpoint to store, when another worker has gone on with the step."""
-        self._keep_frozen(FaultKind.FREEZE, host, self._is(_IN_A_LONG_STEP, host))
+        self._keep_frozen(FaultKind.FREEZE, *self._catch_any(_IN_A_LONG_STEP, first))
 
     def _freeze_dispatcher(self, host: Host) -> None:
         """Events pile up behind it while deadlines pass."""
         holds_lock = partial(self._servers.sql, _DISPATCHING, [host.role])
-        self._keep_frozen(FaultKind.FREEZE_DISPATCHER, host, holds_lock)
+        catch = partial(self._catch, host, holds_lock)
+        caught = until(f"the worker on {host.role} to dispatch", catch, pause=0.02)
+        self._keep_frozen(FaultKind.FREEZE_DISPATCHER, host, caught)
 
-    def _keep_frozen(self, kind: FaultKind, host: Host, also: Callable[[], object]) -> None:
-        with self._fault(kind, host, self._catch(host, also)):
+    def _keep_frozen(self, kind: FaultKind, host: Host, caught: Caught) -> None:
+        with self._fault(kind, host, caught):
             self._until_taken_over(host)
             host.signal(signal.SIGCONT)
 
@@ -169,23 +174,28 @@ class Saboteur:
             for proxy in [self._client_proxy, *(host.proxy for host in self._fleet.hosts)]:
                 proxy.retarget(self._servers.primary.port)
 
-    def _is(self, where: str, host: Host) -> Callable[[], object]:
-        return partial(self._servers.sql, where, [host.worker.pid])
+    def _catch_any(self, where: str, first: Host) -> tuple[Host, Caught]:
+        """Stop a worker that this query finds. Waiting for one host alone can take very long."""
 
-    def _catch(self, host: Host, also: Callable[[], object]) -> tuple[float, int]:
-        """Stop the worker at a moment when it holds claims. Returns when, and how many."""
-
-        def caught() -> tuple[float, int] | None:
-            if self._fleet.running(host):
-                stopped_at = true_time()
-                host.signal(signal.SIGSTOP)
-                time.sleep(0.01)  # For a commit that is on its way to land.
-                if also() and (running := self._fleet.running(host)):
-                    return stopped_at, running
-                host.signal(signal.SIGCONT)
+        def catch() -> tuple[Host, Caught] | None:
+            for host in sorted(self._fleet.hosts, key=lambda host: host is not first):
+                is_there = partial(self._servers.sql, where, [host.worker.pid])
+                if is_there() and (caught := self._catch(host, is_there)):
+                    return host, caught
             return None
 
-        return until(f"the worker on {host.role} to be busy", caught, pause=0.02)
+        return until(f"a worker to be found by {where}", catch, pause=0.02)
+
+    def _catch(self, host: Host, also: Callable[[], object]) -> Caught | None:
+        """Stop the worker, and leave it so if it then holds claims."""
+        if self._fleet.running(host):
+            stopped_at = true_time()
+            host.signal(signal.SIGSTOP)
+            time.sleep(0.01)  # For a commit that is on its way to land.
+            if also() and (running := self._fleet.running(host)):
+                return stopped_at, running
+            host.signal(signal.SIGCONT)
+        return None
 
     def _until_taken_over(self, host: Host) -> None:
         until(f"the takeover from {host.role}", lambda: not self._fleet.registrations(host))
@@ -194,7 +204,7 @@ class Saboteur:
 
     @contextlib.contextmanager
     def _fault(
-        self, kind: FaultKind, host: Host | None, caught: tuple[float, int] | None = None
+        self, kind: FaultKind, host: Host | None, caught: Caught | None = None
     ) -> Iterator[None]:
         if caught is None:
             running = until(f"work in flight for '{kind}'", partial(self._fleet.running, host))

@@ -12,8 +12,9 @@ from tests.chaos.cases import PAGES
 from tests.chaos.workflows.parts import RETRY, astep, saw, step, tracer
 
 PAGE_SECONDS = 0.07
-# Shorter than all pages take. The attempts are many, since a busy machine may use up some more.
-_TIMED = {"timeout": 0.7, "retry": Retry(attempts=60, delay="50ms", factor=1)}
+# Shorter than all pages take. A busy machine may use up many attempts. With no pause between them,
+# a run keeps its claim, and only the attempt's number can fence a late checkpoint.
+_TIMED = {"timeout": 0.7, "retry": Retry(attempts=60, delay=0)}
 
 
 @task(name="backup", retry=RETRY)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Coroutine, Iterable
 from functools import partial
 
-from durable_tasks import AsyncContext, Cancelled, task
+from durable_tasks import AsyncContext, Cancelled, current_step, task
 from tests.chaos.cases import CRAWLERS, FETCHES, LEGS, RACE_SECONDS
 from tests.chaos.workflows.parts import (
     RETRY,
@@ -100,6 +100,9 @@ async def trip(ctx: AsyncContext, number: int, options: dict) -> None:
 
         async def charge() -> str:
             begun.append(begin().token)
+            # However late the cancel comes, it meets one charge.
+            while leg == LEGS[-1] and not current_step().cancelled:
+                await asyncio.sleep(0.05)
             await asyncio.sleep(random.uniform(0.1, 0.6))
             return begun[-1]
 
