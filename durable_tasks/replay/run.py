@@ -82,7 +82,7 @@ def _run(driver: Driver) -> Iterator[None]:
         replay.stopped = True
     side = driver.side
     if side:
-        yield from side.wind_up()
+        yield from side.wind_up(has_failed=failure is not None)
         end = end or side.end
     if failure is not None:
         end = endings.after_error(replay, task.retry, failure, side.left_unread() if side else None)

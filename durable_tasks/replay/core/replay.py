@@ -65,7 +65,8 @@ class Replay:
         return {at: r for at, r in self.unvisited.items() if type(r) is not PatchRecord}
 
     def next_address(self, key: str) -> Address:
-        key = check_name(key, "key", 1000)
+        if type(key) is not str or key not in self._occurrences:
+            key = check_name(key, "key", 1000)
         occurrence = self._occurrences[key] = self._occurrences.get(key, 0) + 1
         return Address(key, occurrence)
 
@@ -140,10 +141,8 @@ class Replay:
             self._last_recorded = None
         if record and record.status == Outcome.CANCELLED:
             raise self.receive_cancel()
-        for each in (call, *call.depends_on()):
-            if isinstance(step := each.record, StepRecord) and step.error:
-                self.was_cut_short |= step.was_cut_short
-                self.failures.note_received(self.calls, step.id)
+        if call.steps or (record and record.error):
+            self._note_step_errors(call)
         try:
             return call.read(record)
         except RecordedOutcome as failure:
@@ -176,6 +175,12 @@ class Replay:
         self.stopped = True
         raise Suspended
 
+    def _note_step_errors(self, call: Call) -> None:
+        for each in (call, *call.depends_on()):
+            if isinstance(step := each.record, StepRecord) and step.error:
+                self.was_cut_short |= step.was_cut_short
+                self.failures.note_received(self.calls, step.id)
+
     def _take_over_cancel(self, call: Call) -> None:
         """Before a deploy this step may have been a spawn, whose `result()` raised `Cancelled`."""
         address = call.address._replace(ordinal=-1)
@@ -185,7 +190,7 @@ class Replay:
 
     def _move_to(self, call: Call, record: Record) -> None:
         if not self.takes_turns:
-            self._last_visited = self._order(record)
+            self._last_visited = 0, record.id
         call.is_fresh = record.id == self.claim.just_settled
         self._advanced |= call.is_fresh
         if record.id == self._last_recorded:

@@ -52,7 +52,9 @@ class SideAttempt(Running):
                 self._call_off_timeout = self._board.later(step.policy.timeout, self._time_out)
             step_loop.shared.get().call_soon_threadsafe(self._create_task, context=self._context)
         else:
-            host.on_a_thread(lambda: copy_context().run(self._on_another_thread))
+            is_beside = step.is_spawned or self._board.replay.takes_turns
+            submit = host.on_a_thread if is_beside else host.in_the_body_s_place
+            submit(lambda: copy_context().run(self._on_another_thread))
 
     def run_here(self) -> None:
         if not self._begin():

@@ -25,6 +25,10 @@ class Host(ABC):
     def on_a_thread(self, job: Job) -> None:
         """Run an attempt of a plain step, on a thread that is not the body's."""
 
+    def in_the_body_s_place(self, job: Job) -> None:
+        """The same for one that a plain body waits for, which must not queue behind others."""
+        self.on_a_thread(job)
+
     @abstractmethod
     def errands(self, around: Callable[[], AbstractContextManager[None]]) -> Executor:
         """Where one async attempt's `sync_to_async` calls go. A thread makes them in `around()`."""

@@ -28,6 +28,11 @@ class Outcomes:
         """After `take`: whether a new outcome would have to wait for a step that is redone."""
         return bool(self._redone)
 
+    @property
+    def is_held_up_by_a_shield(self) -> bool:
+        waiting = (call for *_, call in self._redone if call not in self._ready)
+        return any(call.is_shielded and call in self.awaited for call in waiting)
+
     def add(self, call: Call) -> None:
         self.awaited[call] = None
         if call.is_done:

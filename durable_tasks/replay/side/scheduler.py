@@ -175,7 +175,7 @@ class Scheduler:
         """From any thread: something has arrived, a cancel was asked for or the claim is lost."""
         self._board.handle(self._board.note_news)
 
-    def wind_up(self) -> Iterator[None]:
+    def wind_up(self, *, has_failed: bool) -> Iterator[None]:
         """After the body: begin nothing more, and store what the running attempts bring.
 
         It yields whenever there is nothing to do until the host is woken.
@@ -190,6 +190,9 @@ class Scheduler:
             with board.lock:
                 if is_gone := board.is_gone or board.claim.is_lost:
                     self._steps.stop_spawned()
+                elif has_failed and self._replay.owes_cancel:
+                    # No body is left to get the cancel and pass it on.
+                    self._steps.stop_spawned(sparing=self.spawned.shielded)
                 is_quiet = is_gone or not (self.is_attempting or board.in_flight)
             self._announce()
             if board.trouble is not None and self._driver.owns(board.trouble):
@@ -226,11 +229,11 @@ class Scheduler:
         if inline := steps.inline:
             steps.inline = None
             return inline.run_here
-        if self._replay.owes_cancel and (calls := self._cancellable()):
+        if self._replay.owes_cancel and self._can_take_a_cancel():
             charging = any(each.has_begun and not each.step.is_spawned for each in steps.running)
             if not charging and not board.line and not board.in_flight:
                 board.is_delivering_cancel = True
-                self._store_cancel(calls[0], DeliverCancel)
+                self._store_cancel(self._cancellable()[0], DeliverCancel)
                 return None
             if not charging:
                 # Anything new would put the cancel off, and it could be put off for ever.
@@ -295,14 +298,17 @@ class Scheduler:
     def _try_to_suspend(self) -> None:
         board, due = self._board, self._steps.next_due
         if self._waits:
-            self._waits.look(suspends=True, cancellable=bool(self._cancellable()), wake_at=due)
+            self._waits.look(suspends=True, cancellable=self._can_take_a_cancel(), wake_at=due)
         elif due:
             delay = max(board.time_until(due), timedelta(0))
-            self._suspend(BackOff(board.claim, delay, shielded=not self._cancellable()))
+            self._suspend(BackOff(board.claim, delay, shielded=not self._can_take_a_cancel()))
 
     def _suspend(self, end: EndRun) -> None:
         self.end, self._replay.stopped = end, True
         raise Suspended
+
+    def _can_take_a_cancel(self) -> bool:
+        return not self._outcomes.is_held_up_by_a_shield and bool(self._cancellable())
 
     def _cancellable(self) -> list[Call]:
         """The awaited calls that could raise `Cancelled`."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Container
 from contextvars import Context, copy_context
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -115,11 +116,11 @@ class Steps:
             self.running.discard(state.attempt)
             state.attempt.stop()
 
-    def stop_spawned(self) -> None:
-        """The claim is gone. A step that the body awaited is left to finish, as in a plain body."""
-        for attempt in self.running:
-            if attempt.step.is_spawned:
-                attempt.stop()
+    def stop_spawned(self, sparing: Container[StepCall] = ()) -> None:
+        """A step that the body awaited is left to finish, as in a plain body."""
+        for attempt in self.running.copy():
+            if attempt.step.is_spawned and attempt.step not in sparing and not attempt.place:
+                self.forget(attempt.step)
 
     def abandon(self) -> None:
         self._board.is_gone = True

@@ -28,7 +28,9 @@ class Side:
         self.errands = SideThreads("durable-errand", size, equip)
         # For runs that have let go of their task thread.
         self.turns = SideThreads("durable-turn", size, equip)
-        self.all = (self.steps, self.errands, self.turns)
+        # For a step with a timeout, while its body's thread sees to the spawned ones.
+        self.stand_ins = SideThreads("durable-stand-in", size, equip)
+        self.all = (self.steps, self.errands, self.turns, self.stand_ins)
 
     @property
     def is_idle(self) -> bool:
@@ -48,6 +50,9 @@ class WorkerHost(Host):
 
     def on_a_thread(self, job: Job) -> None:
         self._side.steps.submit(self, job)
+
+    def in_the_body_s_place(self, job: Job) -> None:
+        self._side.stand_ins.submit(self, job)
 
     def errands(self, around: Callable[[], AbstractContextManager[None]]) -> Executor:
         threads = self._side.errands
