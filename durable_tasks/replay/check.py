@@ -4,7 +4,7 @@ Only what the history covers is run: no step, and no code past the last recorded
 step is taken to succeed if the body does not use its result. Any other new call ends the check.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from copy import copy
@@ -19,12 +19,17 @@ from durable_tasks.protocol.records import StepRecord
 from durable_tasks.replay.check_driver import CheckDriver, Finding, Over
 from durable_tasks.replay.run import run
 from durable_tasks.states import Cancellation
+from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import histories, snapshots
 from durable_tasks.values.codec import decode_arguments, encode
 
 __all__ = ["Finding", "check_live", "under_way"]
 
 PAGE = 100
+
+_WAITING = (
+    "SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) AND status = 'waiting'"
+)
 
 # Middleware runs as on any replay, since a body may need its tenant. Tracing asks this.
 under_way = ContextVar("durable_tasks.checking_replay", default=False)
@@ -36,8 +41,9 @@ def check_live() -> Iterator[tuple[UUID, Finding | None]]:
     while True:
         with snapshots.live_page(after, PAGE) as claims:
             branches = snapshots.open_branches(claims)
+            waiting = _waiting(claims)
             found = [
-                (c.execution_id, _check(c, branches) if c.is_loaded else _check_large(c))
+                (c.execution_id, _check(c, branches, waiting) if c.is_loaded else _check_large(c))
                 for c in claims
             ]
         if not found:
@@ -52,10 +58,15 @@ def _check_large(claim: Claim) -> Finding | None:
     if size > conf.get().max_history_bytes:
         return Finding(claim.task_name, "", sizes.history_too_large("Its history has", size))
     histories.complete(claim := copy(claim))
-    return _check(claim, snapshots.open_branches([claim]))
+    return _check(claim, snapshots.open_branches([claim]), _waiting([claim]))
 
 
-def _check(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None:
+def _waiting(claims: Sequence[Claim]) -> set[UUID]:
+    ids = db.array([claim.execution_id for claim in claims])
+    return {id_ for (id_,) in db.query(_WAITING, [ids])}
+
+
+def _check(claim: Claim, branches: Mapping[int, list[str]], waiting: set[UUID]) -> Finding | None:
     try:
         task = registry.get(claim.task_name)
     except DurableTaskError as error:
@@ -71,7 +82,7 @@ def _check(claim: Claim, branches: Mapping[int, list[str]]) -> Finding | None:
         claim.cancellation = None
     cancellation, first = claim.cancellation, None
     while True:
-        driver = CheckDriver(claim, branches)
+        driver = CheckDriver(claim, branches, is_waiting=claim.execution_id in waiting)
         if driver.ahead():
             token = under_way.set(True)
             try:

@@ -17,13 +17,12 @@ from durable_tasks.exceptions import DurableTaskError, ReplayMismatch
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import BackOff, Command, EndRun, Finish, Reply, Save
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import Record, SubscribeRecord, WaitRecord
+from durable_tasks.protocol.records import Record, SubscribeRecord
 from durable_tasks.replay.core.calls import Call, PatchCall
 from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.core.waits import WaitCall
 from durable_tasks.replay.driver import Driver
 from durable_tasks.replay.side.host import Host, Job, OnReply
-from durable_tasks.states import Outcome
 from durable_tasks.values.errors import ErrorInfo
 
 _NAMES_SHOWN = 5
@@ -48,7 +47,9 @@ class Over(BaseException):
 class CheckDriver(Driver):
     """It carries out no command."""
 
-    def __init__(self, claim: Claim, branches: Mapping[int, list[str]]) -> None:
+    def __init__(
+        self, claim: Claim, branches: Mapping[int, list[str]], *, is_waiting: bool
+    ) -> None:
         super().__init__(claim, [connections[alias] for alias in connections])
         self.finding: Finding | None = None
         self.new_step: Address | None = None
@@ -59,7 +60,9 @@ class CheckDriver(Driver):
         self._branches = branches
         # The calls whose outcome the body has not got, each with whether it would drop that.
         self._unread: dict[Call, bool] = {}
-        self._unrecorded_spawn: Call | None = None
+        # Only then is a step without a record sure to be new, and not under way.
+        self._is_waiting = is_waiting
+        self._new_beside: Call | None = None
         self._key = ""
         self._over = False
 
@@ -83,8 +86,8 @@ class CheckDriver(Driver):
         self._unread[call] = may_pass and _result_is_dropped(awaited=bool(self.coroutines))
         if record:
             self._visit(call, record)
-        elif call.is_spawned:
-            self._unrecorded_spawn = self._unrecorded_spawn or call
+        elif self._is_waiting and isinstance(call, StepCall):
+            self._new_beside = self._new_beside or call
         is_alone = not (self.side or call.is_spawned)
         if not self._ahead or (is_alone and (not call.is_done or self._is_past_the_latest())):
             self._end_here()
@@ -122,8 +125,8 @@ class CheckDriver(Driver):
         return isinstance(error, Over | KeyboardInterrupt)
 
     def _visit(self, call: Call, record: Record) -> None:
-        if (spawn := self._unrecorded_spawn) and _is_stored_after_spawns(record):
-            self._note(self._new_call(spawn), key=spawn.address.key, breaks=False)
+        if (new := self._new_beside) and not self.finding:
+            self._note(self._new_call(new), key=new.address.key, breaks=False)
         self._ahead.pop(call.address, None)
         if record.id == self._latest:
             self._latest = 0
@@ -247,11 +250,6 @@ class _NoHost(Host):
     def idle(self) -> None:
         while self._unanswered:
             self._unanswered.pop(0)(Reply.DONE)
-
-
-def _is_stored_after_spawns(record: Record) -> bool:
-    """A step's outcome or a cancel may overtake the record of an earlier spawn. A wait cannot."""
-    return isinstance(record, WaitRecord) and record.status != Outcome.CANCELLED
 
 
 def _result_is_dropped(*, awaited: bool) -> bool:

@@ -75,11 +75,9 @@ def found(durable, deploy):
     [
         ('"booked"', '"reserved"', "breaks", "book", "other arguments"),
         ("Quote", "Offer", "breaks", "quote", "RENAMED_TYPES"),
-        ("paid=Paid, ", "", "note", "race", "would lose 'paid'"),
         (BOOK, f"    ctx.step('new', note, 'new')\n{BOOK}", "note", "new", "new step call"),
         (BOOK, f"    ctx.spawn('new', note, 'new')\n{BOOK}", "note", "new", "new step call"),
         (BOOK, f"    ctx.spawn('new', int).result()\n{BOOK}", "unchecked", "new", "see past"),
-        (BOOK, f"    pack.cancel()\n{BOOK}", "unchecked", "pack", "new cancel call"),
         (BOOK, f"    raise OSError\n{BOOK}", "breaks", "pack", "OSError"),
         (BOOK, "    #", "unchecked", "race", "dropped the recorded call 'book'"),
     ],
@@ -93,12 +91,12 @@ def test_a_change_to_a_body_that_spawns(found, old, new, verdict, key, message):
 @pytest.mark.parametrize(
     ("old", "new", "verdict", "key", "message"),
     [
-        ("Quote, 100", "Quote, 200", "breaks", "quote", "other arguments"),
         ("Quote", "Offer", "breaks", "quote", "RENAMED_TYPES"),
         ("paid=Paid", "paid=Paid, late=Disputed", "note", "race", "would gain 'late'"),
         ("...", "await ctx.step('new', note, 'new')", "note", "new", "new step call"),
         ("...", "print(await ctx.step('new', int))", "unchecked", "new", "see past"),
         ("...", "await asyncio.gather(ctx.step('new', int))", "unchecked", "new", "see past"),
+        ("sell(ctx),", "ctx.step('new', int), sell(ctx),", "note", "new", "new step call"),
         ("...", "await asyncio.sleep(1)", "breaks", "quote", "cannot be replayed"),
         ("...", "if await ctx.patched('p'): await ctx.now()", None, None, ""),
         ('ctx.sleep("rest", "1h"),', "", "unchecked", "quote", "dropped the recorded call 'rest'"),

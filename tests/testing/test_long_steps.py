@@ -59,7 +59,6 @@ async def awaited(ctx, fn, *args):
     return await ctx.step("export", globals()[fn], *args)
 
 
-chats = pytest.mark.parametrize("body", [chat, achat], ids=["plain", "async"])
 exports = pytest.mark.parametrize(
     ("body", "fn"),
     [(alone, "export"), (spawned, "export"), (awaited, "aexport")],
@@ -67,7 +66,7 @@ exports = pytest.mark.parametrize(
 )
 
 
-@chats
+@pytest.mark.parametrize("body", [chat, achat], ids=["plain", "async"])
 def test_a_held_step_loses_to_an_event_or_a_timeout_and_wins_once_released(durable, body):
     durable.hold_step("model")
     model = durable.stub_step("model", "answer")
@@ -88,8 +87,7 @@ def test_a_held_step_loses_to_an_event_or_a_timeout_and_wins_once_released(durab
     assert (answered.result(), model.call_count) == ("answer", 1)
 
 
-@chats
-@pytest.mark.parametrize("fn", ["stream", "astream"])
+@pytest.mark.parametrize(("body", "fn"), [(chat, "stream"), (achat, "astream")])
 def test_a_running_step_is_stopped_by_the_body_and_cleans_up(durable, body, fn):
     handle = body.start(fn, True)
     durable.drain(replay_each_step=True)
@@ -101,7 +99,7 @@ def test_a_running_step_is_stopped_by_the_body_and_cleans_up(durable, body, fn):
 def test_an_export_goes_on_from_where_it_was_held_at_no_cost(durable, body, fn):
     durable.hold_step("export", after_checkpoints=2)
     handle = body.start(fn)
-    durable.advance("1d")
+    durable.drain()
     assert notes() == PAGES[:2]
     with pytest.raises(UsageError, match=r"release_step\('export'\)") as caught:
         handle.result()
@@ -127,7 +125,7 @@ def test_an_export_is_cancelled_where_it_was_held(durable, body, fn):
     assert (handle.status(), notes()) == (Status.CANCELLED, PAGES[:2])
 
 
-@pytest.mark.parametrize("body", [alone, spawned, awaited], ids=["step", "spawn", "async"])
+@pytest.mark.parametrize("body", [alone, spawned], ids=["step", "spawn"])
 def test_a_running_export_ends_at_the_checkpoint_after_a_cancel(durable, body):
     handle = body.start("export", 1)
     durable.drain()

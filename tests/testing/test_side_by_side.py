@@ -181,9 +181,9 @@ def test_history_and_open_branches(durable):
 
 class InBothTestCases(DurableTestMixin):
     async def test_from_an_async_test(self):
-        stopped = await chat.astart("stream", True)
+        stopped = await chat.astart("astream", True)
         await self.durable.adrain()
-        also = await achat.astart("astream", True)
+        also = await achat.astart("stream", True)
         await self.durable.adrain()
         self.durable.hold_step("model")
         late = await achat.astart("astream")
