@@ -195,6 +195,7 @@ class Finish(EndRun):
     failed_step_id: int | None = None
     # False if it is sure to have no subscription.
     may_listen: bool = True
+    leaves_calls_open: bool = False
 
     @property
     def size(self) -> int:
@@ -229,6 +230,7 @@ class HandBack(EndRun):
 @dataclass(slots=True, eq=False)
 class Continue(EndRun):
     arguments: str
+    leaves_calls_open: bool = False
 
     @property
     def size(self) -> int:

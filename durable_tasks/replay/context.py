@@ -196,7 +196,7 @@ class Context(Caller):
             if replay.cancelled:
                 # An empty history would forget that it was cancelled.
                 raise Cancelled(claim.cancel_reason)
-            driver.suspend(Continue(claim, arguments))
+            driver.suspend(Continue(claim, arguments, replay.takes_turns or replay.leaves_open))
 
         if driver.side:
             driver.side.spawned.raise_unread()

@@ -1,7 +1,8 @@
 """Reading and writing the records of `ctx` calls. Writers hold the execution's lock."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from durable_tasks.protocol.commands import Save
 from durable_tasks.protocol.records import Columns, Record, from_row
@@ -39,8 +40,7 @@ SET status = excluded.status, result = excluded.result, error = excluded.error,
         THEN coalesce(excluded.detail, step.detail) END,
     deadline = CASE excluded.status WHEN 'cancelled' THEN step.deadline ELSE excluded.deadline END,
     attempts = greatest(excluded.attempts, step.attempts), fingerprint = excluded.fingerprint,
-    finished_at = excluded.finished_at,
-    turn = coalesce(CASE WHEN excluded.status <> 'cancelled' THEN step.turn END, excluded.turn)
+    finished_at = excluded.finished_at, turn = coalesce(excluded.turn, step.turn)
 WHERE step.status = 'open'
     AND (step.kind <> 'step' OR excluded.status <> 'open' OR excluded.attempts > step.attempts)
 RETURNING execution_id, key, occurrence, branch, ordinal, id, created_at, deadline, turn
@@ -56,6 +56,11 @@ RETURNING execution_id, key, occurrence, branch, ordinal
 _READ = f"""
 SELECT {columns()} FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
 LEFT JOIN {step_at("step")} ON true ORDER BY n
+"""
+
+_CANCEL_OPEN = f"""
+UPDATE durable_tasks_step SET status = 'cancelled', finished_at = {NOW}
+WHERE execution_id = ANY(%s::uuid[]) AND status = 'open'
 """
 
 _FAILED_ATTEMPT = "execution_id uuid, continuation int, key text, occurrence int, attempt int"
@@ -119,6 +124,12 @@ def read(places: Sequence[dict[str, Any]]) -> list[Record]:
     """The records at these addresses, whole. One that is not there has no id."""
     rows = db.apply(_READ, [place | {"n": n} for n, place in enumerate(places)])
     return [from_row(row) for row in rows]
+
+
+def cancel_open(execution_ids: Collection[UUID]) -> None:
+    """For histories that no run will add to."""
+    if execution_ids:
+        db.query(_CANCEL_OPEN, [db.array(execution_ids)])
 
 
 def log_failures(rows: Sequence[dict[str, Any]]) -> None:

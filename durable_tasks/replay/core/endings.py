@@ -17,9 +17,13 @@ from durable_tasks.values.retry import Retry
 
 def after_return(replay: Replay, value: Any) -> EndRun:
     if replay.cancelled:
-        return Finish(replay.claim, Status.CANCELLED)
-    result = encode(value, "result")
-    return Finish(replay.claim, Status.SUCCEEDED, result, may_listen=replay.may_listen)
+        return _for_good(replay, Status.CANCELLED)
+    return _for_good(replay, Status.SUCCEEDED, encode(value, "result"))
+
+
+def _for_good(replay: Replay, status: Status, result: str | None = None) -> Finish:
+    listens, leaves_open = replay.may_listen, replay.leaves_open
+    return Finish(replay.claim, status, result, may_listen=listens, leaves_calls_open=leaves_open)
 
 
 def after_error(
@@ -28,7 +32,7 @@ def after_error(
     """`side_by_side` holds the calls whose outcome the body has cancelled or not waited for."""
     claim, raised = replay.claim, leaves(error)
     if all(isinstance(each, Cancelled) for each in raised):
-        return Finish(claim, Status.CANCELLED)
+        return _for_good(replay, Status.CANCELLED)
     has_history = replay.calls or claim.history or claim.continuation
     if replay.owes_cancel and not has_history:
         # It never gets to a call that could raise Cancelled, and has done nothing to undo.

@@ -60,6 +60,11 @@ class Replay:
     def owes_cancel(self) -> bool:
         return self.claim.cancellation == Cancellation.REQUESTED
 
+    @property
+    def leaves_open(self) -> bool:
+        """Whether some record that an earlier run left open may still be so."""
+        return self.cancelled or any(each.is_open for each in self.unvisited.values())
+
     def ahead(self) -> dict[Address, Record]:
         """`unvisited`, less the patches, which say nothing of how far a run got."""
         return {at: r for at, r in self.unvisited.items() if type(r) is not PatchRecord}

@@ -31,9 +31,9 @@ class Line:
     def __bool__(self) -> bool:
         return bool(self._places)
 
-    def reserve(self, on_reply: OnReply) -> Place:
+    def reserve(self, on_reply: OnReply, old_turn: int | None = None) -> Place:
         self._last_turn += 1
-        self._places.append(place := Place(self._last_turn, on_reply))
+        self._places.append(place := Place(old_turn or self._last_turn, on_reply))
         return place
 
     def send(self, command: Command, place: Place) -> None:

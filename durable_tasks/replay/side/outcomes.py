@@ -6,7 +6,6 @@ from itertools import count
 
 from durable_tasks.replay.core.calls import Call
 from durable_tasks.replay.core.replay import Replay
-from durable_tasks.states import Outcome
 
 
 class Outcomes:
@@ -28,10 +27,8 @@ class Outcomes:
         """After `take`: whether a new outcome would have to wait for a step that is redone."""
         return bool(self._redone)
 
-    @property
-    def is_held_up_by_a_shield(self) -> bool:
-        waiting = (call for *_, call in self._redone if call not in self._ready)
-        return any(call.is_shielded and call in self.awaited for call in waiting)
+    def give_up_places(self) -> None:
+        self._redone.clear()
 
     def add(self, call: Call) -> None:
         self.awaited[call] = None
@@ -70,9 +67,6 @@ class Outcomes:
         if steps:
             self._followers[steps[-1]].append((call, steps))
             return
-        if call.record and call.record.status == Outcome.CANCELLED:
-            # The others are about to raise `Cancelled` too.
-            self._redone = sorted(each for each in self._redone if each[2].is_shielded)
         parts, place = (call, *call.depends_on()), _place(call)
         heapq.heappush(self._heap, (place, next(self._numbers), call))
         # What its claim has settled comes after all that an earlier run has seen.

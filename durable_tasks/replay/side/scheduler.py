@@ -129,6 +129,9 @@ class Scheduler:
             self._announce()
             with self._board.lock:
                 self._raise_if_over()
+                if self._board.claim.cancellation and not self._board.line:
+                    # A cancel cannot wait for a step that is redone, which may never be let run.
+                    self._outcomes.give_up_places()
                 if call := self._outcomes.take():
                     return call
                 if not (job := self._advance()):
@@ -229,11 +232,11 @@ class Scheduler:
         if inline := steps.inline:
             steps.inline = None
             return inline.run_here
-        if self._replay.owes_cancel and self._can_take_a_cancel():
+        if self._replay.owes_cancel and (calls := self._cancellable()):
             charging = any(each.has_begun and not each.step.is_spawned for each in steps.running)
-            if not charging and not board.line and not board.in_flight:
+            if not (charging or board.line or board.in_flight or self._outcomes.is_held_up):
                 board.is_delivering_cancel = True
-                self._store_cancel(self._cancellable()[0], DeliverCancel)
+                self._store_cancel(calls[0], DeliverCancel)
                 return None
             if not charging:
                 # Anything new would put the cancel off, and it could be put off for ever.
@@ -298,17 +301,14 @@ class Scheduler:
     def _try_to_suspend(self) -> None:
         board, due = self._board, self._steps.next_due
         if self._waits:
-            self._waits.look(suspends=True, cancellable=self._can_take_a_cancel(), wake_at=due)
+            self._waits.look(suspends=True, cancellable=bool(self._cancellable()), wake_at=due)
         elif due:
             delay = max(board.time_until(due), timedelta(0))
-            self._suspend(BackOff(board.claim, delay, shielded=not self._can_take_a_cancel()))
+            self._suspend(BackOff(board.claim, delay, shielded=not self._cancellable()))
 
     def _suspend(self, end: EndRun) -> None:
         self.end, self._replay.stopped = end, True
         raise Suspended
-
-    def _can_take_a_cancel(self) -> bool:
-        return not self._outcomes.is_held_up_by_a_shield and bool(self._cancellable())
 
     def _cancellable(self) -> list[Call]:
         """The awaited calls that could raise `Cancelled`."""

@@ -134,7 +134,9 @@ class Steps:
 
     def reserve(self, step: StepCall) -> Place:
         self._states[step].is_saving = True
-        return self._board.line.reserve(partial(self._saved, step, None))
+        # One that is redone keeps its turn, until a cancel has been asked for.
+        old_turn = step.record.turn if step.record and not self._board.claim.cancellation else None
+        return self._board.line.reserve(partial(self._saved, step, None), old_turn)
 
     def ended(self, attempt: SideAttempt, outcome: SaveStep | None) -> None:
         if attempt not in self.running:

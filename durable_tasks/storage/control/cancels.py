@@ -4,17 +4,12 @@ from collections.abc import Collection, Sequence
 from uuid import UUID
 
 from durable_tasks.states import Status
-from durable_tasks.storage import locks, outbox
+from durable_tasks.storage import locks, outbox, records
 from durable_tasks.storage.executions import end_signals, status
 from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
 from durable_tasks.storage.waits import subscriptions
-
-_CLOSE_OPEN_RECORDS = f"""
-UPDATE durable_tasks_step SET status = 'cancelled', finished_at = {NOW}
-WHERE execution_id = ANY(%s::uuid[]) AND status = 'open'
-"""
 
 # The database writes the requests, since a map may have very many children.
 _CASCADE = f"""
@@ -47,7 +42,7 @@ def apply(requests: Sequence[Cancel]) -> None:
     if ended := status.cancel_at_once(list(strongest.values())):
         subscriptions.unsubscribe_all(ended)
         end_signals.after_commit(ended)
-        db.query(_CLOSE_OPEN_RECORDS, [db.array(ended)])
+        records.cancel_open(ended)
         outbox.announce_ends(id_ for id_, watched in ended.items() if watched)
         for force in (True, False):
             _cascade([id_ for id_ in ended if strongest[id_].force == force], force=force)

@@ -43,6 +43,7 @@ def finish(finishes: Sequence[Finish]) -> None:
     subscriptions.unsubscribe_all(
         [f.claim.execution_id for f in finishes if f.may_listen and f.status is not Status.FAILED]
     )
+    records.cancel_open([f.claim.execution_id for f in finishes if f.leaves_calls_open])
     records.log_failures(
         [_body_failure(f.claim, f.error) for f in finishes if f.error and not f.failed_step_id]
     )
@@ -115,4 +116,5 @@ def fail(execution_ids: Sequence[UUID], error: ErrorInfo, *, announce: bool = Tr
 def continue_as_new(continues: Sequence[Continue]) -> None:
     status.continue_as_new({each.claim.execution_id: each.arguments for each in continues})
     subscriptions.keep_only_mailboxes([each.claim for each in continues])
+    records.cancel_open([each.claim.execution_id for each in continues if each.leaves_calls_open])
     notify.after_commit(notify.Topic.READY)

@@ -60,6 +60,9 @@ def _as_stored(claim: Claim, address: Address) -> tuple[Register, WaitRecord] | 
     if (branches and record.event_names is None) or any(b.moves_on_after_win for b in branches):
         return None
     last_turn = max(each.turn or 0 for each in claim.history.values())
+    if last_turn and claim.cancellation:
+        # The body may have got `Cancelled` here too, just before a crash.
+        return None
     turn = last_turn + 1 if last_turn else None
     return Register(claim, address, type(record), branches, 1, record.deadline, turn=turn), record
 
