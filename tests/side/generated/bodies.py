@@ -71,7 +71,7 @@ class Writer:
             name: weight * chance.choice([0.02, 1, 1, 3])
             for name, weight in (SIMPLE | COMPOUND).items()
         }
-        self.breaks = chance.choice([0, 0, 0.1, 0.25])
+        self.breaks = chance.choice([0, 0.15, 0.3])
         self.shares_keys = chance.choice([0.2, 0.9])
 
     def body(self):

@@ -262,7 +262,7 @@ class Context:
         return value
 
     def expect_stored(self, step):
-        is_stored = step.address in self.run.world.stored
+        is_stored = step.address in self.run.world.ledger.stored
         self.run.expect(is_stored, f"the body got an outcome that is not stored: {step.address}")
 
     def _step(self, key, function):

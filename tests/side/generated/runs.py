@@ -6,7 +6,6 @@ the time it returns, so the order of the moves is all there is to a run.
 
 import asyncio
 import threading
-import time
 from concurrent.futures import Executor, Future
 from contextvars import ContextVar
 from functools import partial
@@ -69,6 +68,7 @@ class SeededRun(Driver, Host):
         self._posted, self._replies, self._queued, self._alarms = [], [], [], []
         # By the address and number of each attempt that is under way: what lets it end.
         self._held = {}
+        self._begun = set()
         self._heard = None
         token = current_run.set(self)
         self._run = Run(self)
@@ -76,7 +76,7 @@ class SeededRun(Driver, Host):
 
     def moves(self):
         """By kind."""
-        soon = time.monotonic() + SOON
+        soon = self.world.monotonic + SOON
         return {
             "turn": [self.take_turn] * (self.is_woken and not self.has_returned),
             "commit": [partial(self._commit, each) for each in self._posted],
@@ -113,13 +113,20 @@ class SeededRun(Driver, Host):
     def is_held(self, step):
         return any(address == step.address for address, _ in self._held)
 
+    def ended_attempts(self):
+        """Once it is over, none may be left running."""
+        return self._begun if self.is_over else self._begun - set(self._held)
+
     # For the steps.
 
     def note_attempt(self):
         step = current_step()
         attempt = (step.key, step._address.occurrence), step.attempt
-        self.world.note_attempt(*attempt)
+        self.world.log.append(f"attempt {step.attempt} of {attempt[0]} begins")
+        is_stored = self.world.ledger.has_stored(*attempt)
+        self.expect(not is_stored, f"a step ran again after it was stored: {attempt}")
         self.expect(attempt not in self._held, f"an attempt runs twice at once: {attempt}")
+        self._begun.add(attempt)
         return attempt
 
     def hold_thread(self):
@@ -168,7 +175,7 @@ class SeededRun(Driver, Host):
         return AtOnce()
 
     def call_later(self, seconds, job):
-        self._alarms.append((time.monotonic() + seconds, job))
+        self._alarms.append((self.world.monotonic + seconds, job))
 
     def wake(self):
         self.is_woken = True

@@ -17,8 +17,8 @@ async def aworks(caller):
 
 def atomic(caller):
     # It is not held, since all share one connection.
-    current_run.get().note_attempt()
-    note(caller)
+    address, _ = current_run.get().note_attempt()
+    note(str(address))
     return caller
 
 

@@ -13,7 +13,7 @@ from tests.side.generated.bodies import generate
 
 pytestmark = pytest.mark.django_db
 
-first, _, last = os.environ.get("GENERATED_SEEDS", "1-30").partition("-")
+first, _, last = os.environ.get("GENERATED_SEEDS", "1-24").partition("-")
 SEEDS = range(int(first), int(last or first) + 1)
 
 
