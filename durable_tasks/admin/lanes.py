@@ -152,7 +152,7 @@ def _note(branch: BranchView, began: datetime, until: datetime, is_settled: bool
     if step := branch.step:
         if not is_settled or (step.ended_at and step.ended_at <= until):
             return ""
-        return f"until {roughly(step.ended_at - until)} later" if step.ended_at else "goes on"
+        return f"went on for {roughly(step.ended_at - until)}" if step.ended_at else "goes on"
     notes = []
     if branch.since and branch.since < began and branch.kind != Kind.WAIT:
         notes.append(f"listening {roughly(began - branch.since)} earlier")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from durable_tasks.admin.lanes import Axis, Guide
 from durable_tasks.insight.execution import history
 from durable_tasks.insight.execution.history import Entry
+from durable_tasks.insight.execution.record_states import RETRYING
 from durable_tasks.insight.execution.timeline import TAKE_TIME
 from durable_tasks.insight.reading import aware
 from durable_tasks.insight.words import roughly
@@ -29,6 +30,8 @@ class Bar(NamedTuple):
     call: Call
     start: str
     stop: str
+    # Of a step that has not run since its last attempt failed.
+    paused_until: str
     breaks: list[str]
     # Where attempts failed.
     failures: list[str]
@@ -97,16 +100,20 @@ def _chart(
     steps = [call for call in group if call.step.kind == Kind.STEP] or group
     began, until = steps[0].began, max(call.until for call in steps)
     axis = Axis.around(began, until, [at for call in group for at in (call.began, call.until)])
-    bars = [
-        Bar(
-            call,
-            axis.at(call.began),
-            axis.at(call.until),
-            axis.breaks(call.began, call.until),
-            [axis.at(aware(attempt.failed_at)) for attempt in attempts.get(call.step.id, ())],
-            roughly(call.until - call.began),
-        )
-        for call in group
-    ]
+    bars = [_bar(call, axis, attempts.get(call.step.id, ())) for call in group]
     label = f"{'now, ' if axis.end == now else ''}+{roughly(axis.end - axis.start)}"
     return Chart(*axis.guides(axis.start, axis.end, label), bars, has_more)
+
+
+def _bar(call: Call, axis: Axis, attempts: Sequence[FailedAttempt]) -> Bar:
+    failures = [axis.at(aware(attempt.failed_at)) for attempt in attempts]
+    end, is_paused = axis.at(call.until), bool(failures) and call.state == RETRYING
+    return Bar(
+        call,
+        start=axis.at(call.began),
+        stop=failures[-1] if is_paused else end,
+        paused_until=end if is_paused else "",
+        breaks=axis.breaks(call.began, call.until),
+        failures=failures,
+        took=roughly(call.until - call.began),
+    )

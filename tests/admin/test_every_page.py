@@ -8,7 +8,16 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from pydantic import SecretStr
 
-from durable_tasks import Event, PermanentError, Retry, StepFailed, emit, schedule, task
+from durable_tasks import (
+    Event,
+    PermanentError,
+    Retry,
+    StepFailed,
+    current_step,
+    emit,
+    schedule,
+    task,
+)
 from durable_tasks.models import EmittedEvent, Step
 from tests.admin.pages import (
     EMIT_URL,
@@ -37,6 +46,11 @@ def fail(message):
     raise PermanentError(message)
 
 
+def stumble(*values):
+    current_step().checkpoint(list(values))
+    raise ConnectionError
+
+
 @task
 def failing(ctx, message):
     fail(message)
@@ -50,7 +64,8 @@ def talking(ctx, text, token, **named):
         ctx.step("fail", fail, text)
     ctx.listen(f"box {text}", Said.where(text=text, n=0))
     ctx.start("child", failing, text)
-    ctx.wait_for_any("race", **{text: Said.where(text=text)})
+    side = ctx.using(retry=Retry(delay="1d", max_delay="1d")).spawn(text, stumble, text, token)
+    ctx.wait_for_any("race", side=side, **{text: Said.where(text=text)})
     ctx.wait_for_any(f"open {text}", timeout="1h", **{text: Said.where(text=f"{text}!", n=1)})
 
 

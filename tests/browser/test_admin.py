@@ -1,7 +1,9 @@
 """An operator at the example's admin, in Chromium, with a real worker."""
 
 import re
+import time
 
+from django.core.management import call_command
 from django.db import connection
 from playwright.sync_api import expect
 
@@ -204,3 +206,21 @@ def test_no_page_is_wider_than_a_phone(page, worker):
     ):
         page.goto(url)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, url
+
+
+def test_steps_side_by_side_fit_a_phone_and_a_lane_leads_to_its_step(page):
+    @task
+    def spawning(ctx):
+        long = ctx.spawn("x" * 300, time.sleep, 0.05)
+        ctx.spawn("other", time.sleep, 0.05)
+        ctx.wait_for_any("race", long=long)
+
+    handle = spawning.start()
+    call_command("run_durable_worker", "--burst")
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(url_of(handle))
+
+    expect(page.locator("[data-call=other] .start")).to_be_attached()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    lane(page, "long").get_by_role("link").click()
+    expect(page.locator("li:target .durable-headline")).to_contain_text("step xxx")

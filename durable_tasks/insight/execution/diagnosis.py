@@ -70,11 +70,11 @@ def read(execution: Execution, now: datetime) -> Diagnosis | None:
     ]
     more = len(records) - len(calls)
     return Diagnosis(
-        sentence or f"It is in {len(records):,} calls at once.",
+        sentence or f"{len(records):,} calls are open.",
         problem,
         is_paused,
         calls=calls,
-        rest=f"{more:,} more {'is' if more == 1 else 'are'} open." if more else "",
+        rest=f"And {more:,} more." if more else "",
     )
 
 

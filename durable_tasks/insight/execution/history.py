@@ -97,8 +97,6 @@ def _of_step(step: Step, state: str) -> Phrase | None:
             return Phrase("It goes on in the next run.")
         case record_states.UNFINISHED if step.execution.status == Status.FAILED:
             return Phrase("It goes on if the execution is retried.")
-        case record_states.CANCELLED if step.status == Outcome.FAILED:
-            return Phrase("Cancelled before it had ended.")
         case record_states.CUT_SHORT:
             return Phrase("It saw the cancel, and returned", stored.value(step.result or "").code)
     return None if step.result is None else stored.value(step.result)
