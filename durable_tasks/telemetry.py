@@ -1,13 +1,14 @@
 """OpenTelemetry: metrics, and one trace from the request through steps, waits and children."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime, timedelta
-from typing import Any
-from uuid import UUID
+from functools import partial
+from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -22,14 +23,14 @@ except ImportError as error:
 from durable_tasks import signals
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.step_info import StepInfo
-from durable_tasks.exceptions import Cancelled, Suspended
+from durable_tasks.exceptions import AttemptEnded, Cancelled, StepTimeout, Suspended
 from durable_tasks.insight import stats
 from durable_tasks.insight.load import Backlog
 from durable_tasks.replay import check
 from durable_tasks.signals import ExecutionInfo
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.values.errors import ErrorInfo
-from durable_tasks.values.raised import context_manager
+from durable_tasks.values.raised import context_manager, leaves
 
 __all__ = ["OpenTelemetryMiddleware"]
 
@@ -39,7 +40,24 @@ _STEP_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60
 # In seconds: long enough for all the gauges of one collection.
 _PULSE_LASTS = 1
 
-_run_span: ContextVar[trace.Span] = ContextVar("durable_tasks.span", default=trace.INVALID_SPAN)
+# What passes through a span without being an error of it.
+_OUTCOMES = {Suspended: "suspended", Cancelled: "cancelled", AttemptEnded: "stopped"}
+
+
+class _Run(NamedTuple):
+    span: trace.Span = trace.INVALID_SPAN
+    # The one on which it began.
+    thread: threading.Thread | None = None
+
+
+_run: ContextVar[_Run] = ContextVar("durable_tasks.span", default=_Run())  # noqa: B039
+
+
+class _Attempt(NamedTuple):
+    span: trace.Span
+    run: _Run
+    # If so, a thread that is left behind in the attempt takes the run with it.
+    is_on_the_runs_thread: bool
 
 
 class OpenTelemetryMiddleware(Middleware):
@@ -54,8 +72,8 @@ class OpenTelemetryMiddleware(Middleware):
     ) -> None:
         self._tracer = trace.get_tracer(_NAME, tracer_provider=tracer_provider)
         self._metrics = _Metrics(metrics.get_meter(_NAME, meter_provider=meter_provider))
-        # The spans of each attempt that is under way, and of its run.
-        self._attempts: dict[tuple[UUID, str, int], tuple[trace.Span, trace.Span]] = {}
+        # Those under way, by identity: attempts side by side may share a key and a number.
+        self._attempts: dict[StepInfo, _Attempt] = {}
         self._providers = tracer_provider, meter_provider
         signals._exiting.connect(self._flush)
         signals.step_finished.connect(self._end_if_abandoned)
@@ -79,30 +97,33 @@ class OpenTelemetryMiddleware(Middleware):
         outer = context.attach(propagate.extract(captured))
         name, kind = f"run {execution.task_name}", trace.SpanKind.CONSUMER
         try:
-            with self._span(name, kind, execution, execution.attempt) as span:
-                token = _run_span.set(span)
+            with self._span(name, kind, execution, execution.attempt, _end) as span:
+                token = _run.set(_Run(span, threading.current_thread()))
                 try:
                     yield
                 finally:
-                    _run_span.reset(token)
+                    _run.reset(token)
         finally:
             context.detach(outer)
 
     @context_manager
     def around_step(self, execution: ExecutionInfo, step: StepInfo) -> Iterator[None]:
-        attempt = (execution.id, step.key, step.attempt)
-        with self._span(
-            f"step {step.key}", trace.SpanKind.INTERNAL, execution, step.attempt
-        ) as span:
-            self._attempts[attempt] = span, _run_span.get()
+        name, kind, run = f"step {step.key}", trace.SpanKind.INTERNAL, _run.get()
+        with self._span(name, kind, execution, step.attempt, partial(_end_attempt, step)) as span:
+            self._attempts[step] = _Attempt(span, run, run.thread is threading.current_thread())
             try:
                 yield
             finally:
-                self._attempts.pop(attempt, None)
+                self._attempts.pop(step, None)
 
     @context_manager
     def _span(
-        self, name: str, kind: trace.SpanKind, execution: ExecutionInfo, attempt: int
+        self,
+        name: str,
+        kind: trace.SpanKind,
+        execution: ExecutionInfo,
+        attempt: int,
+        end: Callable[[trace.Span, BaseException | None], None],
     ) -> Iterator[trace.Span]:
         attributes = _attributes(execution) | {f"{_NAME}.attempt": attempt}
         span = self._tracer.start_span(name, kind=kind, attributes=attributes)
@@ -110,29 +131,30 @@ class OpenTelemetryMiddleware(Middleware):
         try:
             yield span
         except BaseException as error:
-            _end(span, error)
+            end(span, error)
             raise
         else:
-            _end(span, None)
+            end(span, None)
         finally:
             context.detach(token)
 
-    def _end_if_abandoned(
-        self, execution: ExecutionInfo, key: str, attempt: int, error: ErrorInfo | None, **_: Any
-    ) -> None:
+    def _end_if_abandoned(self, error: ErrorInfo | None, **_: Any) -> None:
         """An attempt past its timeout fails while its thread is still in it, maybe for ever."""
-        if error and (spans := self._attempts.pop((execution.id, key, attempt), None)):
-            step, run = spans
-            step.set_status(trace.StatusCode.ERROR, error.type)
-            step.end()
-            _end(run, Suspended())
+        if error is None or error.type != StepTimeout.__name__:
+            return
+        for step in self._attempts.copy():
+            if step._running.has_timed_out and (attempt := self._attempts.pop(step, None)):
+                _end_attempt(step, attempt.span, None)
+                if attempt.is_on_the_runs_thread:
+                    _end(attempt.run.span, Suspended())
 
     def _flush(self, **_: Any) -> None:
         """The attempts that an exit cuts short are the ones that someone will look for."""
-        for step, run in self._attempts.copy().values():
-            step.set_status(trace.StatusCode.ERROR, "the worker exited")
-            step.end()
-            _end(run, Suspended())
+        for step, attempt in self._attempts.copy().items():
+            if not step._running.is_over:
+                attempt.span.set_status(trace.StatusCode.ERROR, "the worker exited")
+            _end_attempt(step, attempt.span, None)
+            _end(attempt.run.span, Suspended())
         tracers, meters = self._providers
         for provider in (
             tracers or trace.get_tracer_provider(),
@@ -157,11 +179,24 @@ class OpenTelemetryMiddleware(Middleware):
         self._tracer.start_span(f"{kind} {key}", attributes=attributes, start_time=start).end()
 
 
+def _end_attempt(step: StepInfo, span: trace.Span, error: BaseException | None) -> None:
+    """Once it has timed out or been cancelled, what its function goes on to do does not count."""
+    if not step._running.is_over:
+        _end(span, error)
+    elif not step._running.has_timed_out:
+        _end(span, Cancelled())
+    elif span.is_recording():
+        span.set_status(trace.StatusCode.ERROR, StepTimeout.__name__)
+        span.end()
+
+
 def _end(span: trace.Span, error: BaseException | None) -> None:
     if not span.is_recording():
         return
-    if isinstance(error, Suspended | Cancelled):
-        span.set_attribute(f"{_NAME}.outcome", type(error).__name__.lower())
+    # A `TaskGroup` passes them on in a group.
+    outcomes = [] if error is None else [_OUTCOMES.get(type(each)) for each in leaves(error)]
+    if outcomes and all(outcomes):
+        span.set_attribute(f"{_NAME}.outcome", str(outcomes[0]))
     elif error is not None:
         # It reads the exception's text and attributes, and a failure there must not replace it.
         with suppress(Exception):

@@ -1,10 +1,10 @@
+import asyncio
+import signal
 import threading
 from io import StringIO
 
-import pytest
+from asgiref.sync import sync_to_async
 from django.core.management import call_command
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -12,29 +12,8 @@ from opentelemetry.trace import StatusCode
 
 from durable_tasks import Event, Retry, current_step, emit, task
 from durable_tasks.telemetry import OpenTelemetryMiddleware
-from tests.support.engine.process_state import forget_receivers, fresh_middleware, pass_for_a_worker
-from tests.support.notes import note, until_noted
-
-
-class Recording(OpenTelemetryMiddleware):
-    def __init__(self):
-        self.spans, self.reader = InMemorySpanExporter(), InMemoryMetricReader()
-        self.provider = TracerProvider()
-        self.provider.add_span_processor(SimpleSpanProcessor(self.spans))
-        super().__init__(self.provider, MeterProvider([self.reader], shutdown_on_exit=False))
-
-    def points(self, name):
-        (scope,) = self.reader.get_metrics_data().resource_metrics[0].scope_metrics
-        found = [metric for metric in scope.metrics if metric.name == f"durable_tasks.{name}"]
-        return [point for metric in found for point in metric.data.data_points]
-
-
-@pytest.fixture
-def telemetry(settings, monkeypatch):
-    forget_receivers(monkeypatch)
-    settings.DURABLE_TASKS = {"MIDDLEWARE": [f"{__name__}.Recording"]}
-    (installed,) = fresh_middleware()
-    return installed
+from tests.support.engine.process_state import pass_for_a_worker
+from tests.support.notes import note, notes, until_noted
 
 
 class Nod(Event):
@@ -184,3 +163,24 @@ def test_a_step_that_hangs_past_its_timeout_is_exported_as_an_error(start_worker
 
     until_noted("step hang: StepTimeout")
     until_noted("run traced.hanging: None")
+
+
+@task(name="traced.interrupted")
+async def interrupted(ctx):
+    async def deaf():
+        await sync_to_async(note)("began")
+        await asyncio.Event().wait()
+
+    await ctx.step("deaf", deaf)
+
+
+def test_an_exit_ends_the_spans_of_an_async_body_without_complaint(start_worker):
+    interrupted.start()
+    worker = start_worker("--shutdown-timeout", "0", MIDDLEWARE=[f"{__name__}.Noting"])
+    until_noted("began")
+
+    worker.send_signal(signal.SIGTERM)
+    worker.wait(30)
+
+    assert {"step deaf: the worker exited", "run traced.interrupted: None"} <= set(notes())
+    assert "detach" not in worker.log
