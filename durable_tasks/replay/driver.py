@@ -149,6 +149,12 @@ class Driver(ABC):
         self._depth = self._atomic_depth()
         return True
 
+    def let_go(self) -> None:
+        """After the run. Its parts refer to each other, and would keep its history in memory."""
+        side, self.side, self.coroutines = self.side, None, None
+        if side:
+            side.close()
+
     def check(self, call: str) -> Replay:
         """Begin each `ctx` call with this, which refuses one that could not be replayed."""
         if (step := step_info.current.get()) and step._claim is self.claim:

@@ -5,9 +5,11 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from traceback import walk_stack
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,7 +45,22 @@ class LoopThread:
                 self.loop = loop
             return self.loop
 
+    def soon(self, job: Callable[[], object], context: Context) -> None:
+        """As `call_soon_threadsafe`, but a thousand in a row wake the loop only once."""
+        self._jobs.append((job, context))
+        if not self._is_called:
+            loop, self._is_called = self.get(), True
+            loop.call_soon_threadsafe(self._do_jobs, context=Context())
+
+    def _do_jobs(self) -> None:
+        self._is_called, loop = False, asyncio.get_running_loop()
+        while self._jobs:
+            job, context = self._jobs.popleft()
+            loop.call_soon(job, context=context)
+
     def _forget(self) -> None:
+        self._jobs: deque[tuple[Callable[[], object], Context]] = deque()
+        self._is_called = False
         self._lock = threading.Lock()
         self.loop = None
 

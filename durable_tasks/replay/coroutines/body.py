@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, suppress
+from traceback import clear_frames
 from typing import Any
 
 from django.core.exceptions import SynchronousOnlyOperation
@@ -267,20 +268,27 @@ class AsyncBody:
     def _unwind(self) -> None:
         """End every coroutine with `Suspended`, as a plain body is ended."""
         was_stopped, self._replay.stopped = self._replay.stopped, True
-        loop = self._loop
+        loop, raised = self._loop, []
         for _ in range(_UNWIND_ROUNDS):
             for generator in [] if loop.tasks else loop.take_generators():
                 loop.create_task(_suspend(generator))
             if not loop.tasks:
                 break
             for task in loop.tasks:
-                task.interrupt(Suspended())
+                raised.append(Suspended())
+                task.interrupt(raised[-1])
             loop.go_on()
             with suppress(UsageError):
                 loop.run_until_idle()
         for made in self._not_awaited.values():
             made.close()
         self._replay.stopped = was_stopped
+        # Or all this, and the history with it, would stay in memory until a collection.
+        for error in raised:
+            clear_frames(error.__traceback__)
+        self._end = None
+        self._waiters.clear()
+        loop.let_go()
 
 
 async def _suspend(generator: AsyncGenerator[Any, Any]) -> None:

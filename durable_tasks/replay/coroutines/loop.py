@@ -197,6 +197,11 @@ class BodyLoop(asyncio.AbstractEventLoop):
         self.round += 1
         self.last_error, self.callbacks_left = None, MAX_CALLBACKS
 
+    def let_go(self) -> None:
+        """Of what refers back to it."""
+        self.puts_off, self.on_new_task = lambda task: True, lambda task: None
+        self.failed, self.last_error = [], None
+
     def current_task(self) -> Task | None:
         task = asyncio.current_task(self)
         return task if isinstance(task, Task) else None

@@ -50,7 +50,7 @@ class SideAttempt(Running):
             self.has_begun = True
             if step.policy.timeout:
                 self._call_off_timeout = self._board.later(step.policy.timeout, self._time_out)
-            step_loop.shared.get().call_soon_threadsafe(self._create_task, context=self._context)
+            step_loop.shared.soon(self._create_task, self._context)
         else:
             is_beside = step.is_spawned or self._board.replay.takes_turns
             submit = host.on_a_thread if is_beside else host.in_the_body_s_place

@@ -80,6 +80,11 @@ class Board:
         self.in_flight += 1
         self.host.post(command, lambda reply: self.handle(partial(receive, reply)))
 
+    def close(self) -> None:
+        self.is_gone = True
+        self._alarms.clear()
+        self.line.close()
+
     def note_news(self) -> None:
         self.has_news = True
 

@@ -1,11 +1,10 @@
 """The `sync_to_async` calls of one async attempt, such as those of the async ORM."""
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from durable_tasks.replay.side.host import Job
@@ -28,9 +27,13 @@ class Errands(Executor):
         self._borrow_thread = borrow_thread
         self._around = around
         self._should_give_way = should_give_way
-        self._changed = threading.Condition(threading.Lock())
-        self._calls: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
+        self._calls: list[tuple[Future[Any], Callable[[], Any]]] = []
         self._has_thread = self._is_over = False
+
+    @cached_property
+    def _changed(self) -> threading.Condition:
+        """Most attempts make no call."""
+        return threading.Condition(threading.Lock())
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -60,7 +63,7 @@ class Errands(Executor):
             if has_entered:
                 raise
             with self._changed:
-                calls, self._calls, self._has_thread = self._calls, deque(), False
+                calls, self._calls, self._has_thread = self._calls, [], False
             for future, _ in calls:
                 _make(future, partial(_raise, error))
 
@@ -71,7 +74,7 @@ class Errands(Executor):
                     self._has_thread = False
                     return None
                 self._changed.wait(_LOOK_EVERY)
-            return self._calls.popleft()
+            return self._calls.pop(0)
 
 
 def _make(future: Future[Any], call: Callable[[], Any]) -> None:

@@ -46,6 +46,10 @@ class Line:
             first.deferred = None
             self.send(command, first)
 
+    def close(self) -> None:
+        self._post = lambda command, on_reply: None
+        self._places.clear()
+
     def withdraw(self, place: Place) -> None:
         """Unless its command has been sent."""
         if place.deferred:

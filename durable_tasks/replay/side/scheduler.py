@@ -204,6 +204,11 @@ class Scheduler:
                 return
             yield
 
+    def close(self) -> None:
+        """Nothing more is begun, so nothing needs to refer back to the board."""
+        with self._board.lock:
+            self._board.close()
+
     def left_unread(self) -> list[Call]:
         """The calls whose outcome the body has cancelled, or has ended without."""
         return [*self._cancelled, *self._outcomes.awaited, *self.spawned.unread()]

@@ -62,6 +62,8 @@ class Steps:
     def add(self, step: StepCall, *, inline: bool = False) -> None:
         """It stays as it is until `release`, since a replay may yet come to cancel it."""
         self._states[step] = _State(copy_context(), inline)
+        # It refers back to the step, and each attempt gets one of its own.
+        step.command = None
         self._new.append(step)
 
     def release(self) -> None:

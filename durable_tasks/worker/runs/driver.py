@@ -57,8 +57,8 @@ class WorkerDriver(Driver):
         claim.is_lost |= news is None
         if news and news.is_asked_to_cancel and claim.cancellation is None:
             claim.cancellation = Cancellation.REQUESTED
-        if self.side:
-            self.side.hear_news()
+        if side := self.side:
+            side.hear_news()
 
     def make_host(self) -> Host:
         self.host = WorkerHost(self._writer, self._side)

@@ -225,6 +225,7 @@ class Pool:
         if not driver.has_ended:
             self.held.discard(claim)
         self._drivers.discard(driver)
+        driver.let_go()
         self._history_room.free(claim)
         if driver in self._threadless:
             self._threadless.discard(driver)
