@@ -57,6 +57,9 @@ _WRITES = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 
+# The least that cancelled steps get to end in, in seconds.
+_TO_CLEAN_UP = 5
+
 
 class _Violation(BaseException):
     """Not an `Exception`, so that the body cannot catch it and the engine does not retry it."""
@@ -87,6 +90,7 @@ class KitDriver(Driver):
         self._host: KitHost | None = None
         self._patience = Patience(self._tally.limits.seconds)
         self._under_way: dict[StepInfo, None] = {}
+        self._last_step = ""
         self._is_over = self._has_crashed = self._is_timing = False
         self._may_have_news, self._looked_at = True, 0.0
         self._watching = True
@@ -120,6 +124,7 @@ class KitDriver(Driver):
     def start(self, call: Call) -> None:
         if isinstance(call, StepCall):
             call.fn = self._script.stand_in(call.address.key) or call.fn
+            self._last_step = call.address.key
             self._hold_if_asked(call)
         super().start(call)
 
@@ -170,9 +175,9 @@ class KitDriver(Driver):
 
     def check_patience(self) -> None:
         if self._patience.has_run_out():
-            # For the steps to clean up in.
+            keys = [step.key for step in [*self._under_way]] or [self._last_step]
             self._patience.renew()
-            self._fail(stuck((step.key for step in [*self._under_way]), self._patience.seconds))
+            self._fail(stuck(keys, self._patience.seconds))
 
     def break_off(self, error: BaseException) -> None:
         """End the run, and have the drain raise this."""
@@ -266,7 +271,7 @@ class KitDriver(Driver):
         self._is_over = True
         self._abandon()
         if self._host:
-            self._patience.renew()
+            self._patience = Patience(max(self._patience.seconds, _TO_CLEAN_UP))
             self._host.close(has_crashed=self._has_crashed)
 
     def time_limit(

@@ -48,10 +48,10 @@ class Tally:
 
 def stuck(keys: Iterable[str], seconds: float) -> str:
     named = sorted(set(keys))
-    steps = " and ".join(map(repr, named)) or "a step"
+    steps = " and ".join(map(repr, named))
     return (
         f"drain() never comes to rest: {steps} did not end in {seconds:g} s of real time. To test "
-        f"what happens meanwhile, call durable.hold_step({repr(named[0]) if named else 'key'}) "
+        f"what happens meanwhile, call durable.hold_step({named[0]!r}) "
         "first. If it is only slow, raise durable.limits.seconds."
     )
 

@@ -21,6 +21,8 @@ from durable_tasks.values.raised import context_manager
 
 # How many ticks a step gets to notice that its time is up, and then to unwind once it is cut off.
 _GRACE = 5
+# The most that it gets to unwind in while it has a statement or a transaction to end.
+_LONGEST_UNWIND = 250
 
 
 class Sharer(Protocol):
@@ -87,14 +89,19 @@ class StepThread(threading.Thread):
     def _stop(self) -> bool:
         """Take the turn back. False if it is stuck in the middle of using a connection."""
         self.is_cut_off, run = True, self._run
-        for _ in range(_GRACE):
+        ticks_idle = 0
+        for _ in range(_LONGEST_UNWIND):
             if self._our_turn.acquire(timeout=TICK):
                 return True
             if self._is_in_statement and not run.in_own_statement():
                 cancel_queries()
-        is_busy = self._is_in_statement or run.in_own_statement() or run.in_transaction()
-        self.is_left_behind = not is_busy
-        return not is_busy
+            ticks_idle += not (
+                self._is_in_statement or run.in_own_statement() or run.in_transaction()
+            )
+            if ticks_idle == _GRACE:
+                self.is_left_behind = True
+                return True
+        return False
 
     # For its own.
 

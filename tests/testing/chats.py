@@ -18,7 +18,11 @@ anote = sync_to_async(note)
 def nothing_is_left_over():
     before = set(threading.enumerate())
     yield
-    assert [t for t in set(threading.enumerate()) - before if t.name == "durable-kit-step"] == []
+    threads = [t for t in set(threading.enumerate()) - before if t.name == "durable-kit-step"]
+    for thread in threads:
+        # One that was cut off may be on its way out. One that waits for a turn never ends.
+        thread.join(10)
+    assert not any(thread.is_alive() for thread in threads)
     assert not any_on_the_loop()
 
 
