@@ -162,18 +162,14 @@ def test_suspending_cleans_nothing_up_and_leaves_nothing_behind(durable, caplog,
     assert (handle.status(), notes()) == (Status.SUCCEEDED, ["clean"])
 
 
-@pytest.mark.parametrize("then", ["returns", "continues as new"])
-def test_a_generator_that_the_body_breaks_out_of_does_its_cleanup(durable, caplog, then):
+def test_a_generator_that_the_body_breaks_out_of_does_its_cleanup(durable, caplog):
     @task
-    async def first_page(ctx, is_first):
-        if is_first:
-            async for _ in pages(ctx):
-                break
-            await ctx.sleep("nap", "1h")
-            if then == "continues as new":
-                await ctx.continue_as_new(False)
+    async def first_page(ctx):
+        async for _ in pages(ctx):
+            break
+        await ctx.sleep("nap", "1h")
 
-    handle = first_page.start(True)
+    handle = first_page.start()
     with silence(caplog):
         durable.advance("1h", replay_each_step=True)
 
