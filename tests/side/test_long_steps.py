@@ -257,7 +257,7 @@ def test_a_checkpoint_ends_a_cancelled_step_and_the_compensation_is_not_cancelle
 
 
 @either_way
-def test_a_shielded_step_is_not_told_of_a_cancel(settle, run):
+def test_a_shielded_step_is_not_told_of_a_cancel(db, durable, run):
     def export():
         handle.cancel()
         current_step().checkpoint("page")
@@ -270,7 +270,7 @@ def test_a_shielded_step_is_not_told_of_a_cancel(settle, run):
         ctx.step("never", note, "never")
 
     handle = exporting.start()
-    settle()
+    durable.drain()
 
     assert (handle.status(), notes()) == (Status.CANCELLED, ["cancelled=False"])
 
@@ -350,11 +350,11 @@ def test_a_checkpoint_after_handle_cancel_ends_the_attempt_and_stores_nothing(li
 @either_way
 def test_a_timed_out_attempt_is_told_and_its_checkpoint_does_not_replace_a_later_one(live, run):
     """Under `Limit(1)`, too, it overlaps with the next attempt unless it checks."""
-    first, has_written, is_over = live.gate(), threading.Event(), threading.Event()
+    first, is_over = live.gate(), threading.Event()
 
     def export():
         info = current_step()
-        if not first.arrivals:
+        if info.attempt == 1:
             try:
                 first()
                 note(f"cancelled={info.cancelled}")
@@ -362,33 +362,27 @@ def test_a_timed_out_attempt_is_told_and_its_checkpoint_does_not_replace_a_later
                 note("went on")
             finally:
                 is_over.set()
-        elif not has_written.is_set():
+        if info.resume_from is None:
             info.checkpoint("later")
-            has_written.set()
+        first.open()
+        soon(is_over.is_set)
+        if info.resume_from is None:
             raise OSError
         return info.resume_from
 
-    class Pauses(Retry):
-        def delay_after(self, attempt, error):
-            return (LATER if has_written.is_set() else AT_ONCE).delay_after(1, error)
-
-    @task(concurrency=Limit(1))
+    # On a busy machine the later attempts may time out too.
+    @task(concurrency=Limit(1), retry=Retry(attempts=50, delay=0))
     def exporting(ctx):
-        return run(ctx.using(timeout="200ms", retry=Pauses()), "export", export)
+        return run(ctx.using(timeout="200ms"), "export", export)
 
     handle = exporting.start()
     live.start(1)
-    soon(has_written.is_set)
-    first.open()
-    soon(is_over.is_set)
-    soon(lambda: handle.status() == Status.PENDING)
 
-    assert notes() == ["cancelled=True"]
-    assert "later" in Step.objects.get(key="export", kind="step").detail
+    assert (result(handle), notes()) == ("later", ["cancelled=True"])
 
 
 @either_way
-def test_what_an_attempt_left_behind_cannot_store_a_checkpoint(settle, run):
+def test_what_an_attempt_left_behind_cannot_store_a_checkpoint(db, durable, run):
     """Nothing has told this one that it is over, so only the database can refuse it."""
     attempts = []
 
@@ -407,7 +401,7 @@ def test_what_an_attempt_left_behind_cannot_store_a_checkpoint(settle, run):
         return run(ctx, "export", export)
 
     handle = exporting.start()
-    settle()
+    durable.drain()
 
     assert handle.result(0) == "later"
 

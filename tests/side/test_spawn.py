@@ -339,7 +339,7 @@ def test_continue_as_new_waits_for_the_steps_that_were_not_cancelled(advance):
     assert (handle.status(), notes()) == (Status.SUCCEEDED, ["slow 0", "slow 1"])
 
 
-def test_an_unread_failure_fails_the_execution_in_place_of_continue_as_new(settle):
+def test_an_unread_failure_fails_the_execution_in_place_of_continue_as_new(advance):
     @task
     def loop(ctx, number):
         if not number:
@@ -347,7 +347,7 @@ def test_an_unread_failure_fails_the_execution_in_place_of_continue_as_new(settl
             ctx.continue_as_new(1)
 
     handle = loop.start(0)
-    settle()
+    advance()
 
     assert "step 'bad' failed" in error_of(handle)
     assert Execution.objects.get().continuation == 0
@@ -419,7 +419,7 @@ def bank(is_down):
 
 
 @pytest.mark.parametrize("how", ["result", "race", "unread"])
-def test_a_sibling_of_the_failed_step_needs_no_force_and_does_not_run_again(settle, how):
+def test_a_sibling_of_the_failed_step_needs_no_force_and_does_not_run_again(advance, how):
     is_down = [True]
 
     @task
@@ -433,11 +433,11 @@ def test_a_sibling_of_the_failed_step_needs_no_force_and_does_not_run_again(sett
             ctx.wait_for_any("race", charge=charge, decided=Decided).event.result()
 
     handle = order.start()
-    settle()
+    advance()
     assert "the bank is down" in error_of(handle)
     is_down.clear()
     handle.retry()
-    settle()
+    advance()
 
     assert (handle.status(), notes()) == (Status.SUCCEEDED, ["mailed", "logged", "charged"])
 
@@ -592,7 +592,7 @@ def test_the_handle_of_another_execution_is_refused(db, durable, use):
         handle.result(0)
 
 
-def test_spawns_stop_at_the_limit_on_calls(settle, settings):
+def test_spawns_stop_at_the_limit_on_calls(advance, settings):
     settings.DURABLE_TASKS = {"MAX_STEPS": 5}
 
     @task
@@ -601,7 +601,7 @@ def test_spawns_stop_at_the_limit_on_calls(settle, settings):
             ctx.spawn("step", double, number)
 
     handle = runaway.start()
-    settle()
+    advance()
 
     assert "MAX_STEPS=5" in error_of(handle)
     assert Step.objects.count() <= 5
@@ -621,7 +621,7 @@ def test_reading_a_result_does_not_count_as_a_call(advance, settings):
     assert handle.result(0) == [0, 2, 4, 6]
 
 
-def test_spawns_stop_at_the_limit_on_the_history(settle, settings):
+def test_spawns_stop_at_the_limit_on_the_history(advance, settings):
     settings.DURABLE_TASKS = {"MAX_HISTORY_BYTES": 10_000, "MAX_VALUE_BYTES": 5000}
 
     @task
@@ -630,7 +630,7 @@ def test_spawns_stop_at_the_limit_on_the_history(settle, settings):
             ctx.spawn("step", lambda: "x" * 4000).result()
 
     handle = hoarder.start()
-    settle()
+    advance()
 
     assert "MAX_HISTORY_BYTES" in error_of(handle)
     assert Step.objects.filter(status="succeeded").count() == 3
