@@ -59,6 +59,7 @@ CREATE TABLE chaos_checkpoint (
     attempts_ended int NOT NULL,
     holder int
 );
+CREATE INDEX ON chaos_checkpoint (execution_id);
 
 CREATE FUNCTION chaos_note_checkpoint() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

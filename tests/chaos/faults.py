@@ -35,13 +35,14 @@ JOIN durable_tasks_execution held ON held.parked_behind = holder.limit_group
 WHERE worker.pid = %s AND holder.task_name = 'export'
 """
 
-# With pages to spare, and no cancel to come.
+# It has stored the last checkpoint itself, has pages to spare, and no cancel or timeout will come.
 _IN_A_LONG_STEP = f"""
 SELECT 1 FROM durable_tasks_worker worker
 JOIN durable_tasks_execution execution ON execution.worker_id = worker.id
-JOIN durable_tasks_step step ON (step.execution_id, step.key) = (execution.id, 'pages')
-WHERE worker.pid = %s AND step.status = 'open' AND step.attempts = 0
-    AND ((step.detail::json->>'checkpoint')::json->>1)::int < {PAGES - 4}
+JOIN LATERAL (
+    SELECT * FROM chaos_checkpoint WHERE execution_id = execution.id ORDER BY id DESC LIMIT 1
+) last ON last.holder = worker.pid
+WHERE worker.pid = %s AND (last.value->>1)::int < {PAGES - 4}
     AND execution.arguments::json->'args'->1->>'trouble' = ''
 """
 

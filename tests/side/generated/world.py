@@ -292,6 +292,9 @@ class World:
         self.expect(first == second, f"a replay ended otherwise: {first}, then {second}")
 
     def _check_that_attempts_are_stored(self, run):
+        if run.replay.stopped and run.replay.owes_cancel:
+            # A cancel stops the spawned steps of a body that has failed, and stores nothing.
+            return
         for attempt in run.ended_attempts():
             self.expect(self.ledger.has_stored(*attempt), f"an attempt was dropped: {attempt}")
 
