@@ -127,7 +127,10 @@ class CheckDriver(Driver):
     def _visit(self, call: Call, record: Record) -> None:
         if (new := self._new_beside) and not self.finding:
             self._note(self._new_call(new), key=new.address.key, breaks=False)
-        self._ahead.pop(call.address, None)
+        # A step that was a spawn also takes over the cancel that its `result()` got.
+        for address in (call.address, call.address._replace(ordinal=-1)):
+            if address not in self.replay.unvisited:
+                self._ahead.pop(address, None)
         if record.id == self._latest:
             self._latest = 0
         if record.is_open:

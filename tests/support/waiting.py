@@ -21,12 +21,16 @@ def until_status(handle, status):
 
 
 def count_blocked():
-    """How many connections to the test database are waiting for a lock."""
+    """How many connections to the test database are waiting for a lock.
+
+    A starting worker's own threads meet at advisory locks, which no test is waiting for.
+    """
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_stat_clear_snapshot()")
         cursor.execute(
             "SELECT count(*) FROM pg_stat_activity "
-            "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            "WHERE datname = current_database() AND wait_event_type = 'Lock' "
+            "AND NOT (wait_event = 'advisory' AND starts_with(application_name, 'durable_tasks '))"
         )
         return cursor.fetchone()[0]
 
