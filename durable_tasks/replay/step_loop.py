@@ -28,6 +28,9 @@ class LoopThread:
     """An event loop on a thread of its own, which starts when it is first needed."""
 
     loop: asyncio.AbstractEventLoop | None
+    _jobs: deque[tuple[Callable[[], object], Context]]
+    _is_called: bool
+    _lock: threading.Lock
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -59,7 +62,7 @@ class LoopThread:
             loop.call_soon(job, context=context)
 
     def _forget(self) -> None:
-        self._jobs: deque[tuple[Callable[[], object], Context]] = deque()
+        self._jobs = deque()
         self._is_called = False
         self._lock = threading.Lock()
         self.loop = None

@@ -1,6 +1,14 @@
 import pytest
 from django.core.management import call_command
 
+from tests.side.live import Live
+
+
+@pytest.fixture
+def live(transactional_db):
+    yield (workers := Live())
+    workers.close()
+
 
 @pytest.fixture(
     params=[
@@ -10,7 +18,7 @@ from django.core.management import call_command
     ]
 )
 def settle(request):
-    """Runs all that is due: in the kit, in the kit with a replay at each record, and in a worker."""
+    """Runs all that is due: in the kit, there with a replay at each record, and in a worker."""
     if request.param == "worker":
         return lambda: call_command("run_durable_worker", "--burst", "--concurrency", "2")
     durable = request.getfixturevalue("durable")

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from django.db import connections
 
 from durable_tasks import PermanentError, Retry, current_step
@@ -84,12 +83,6 @@ def _run(worker):
         return worker.run()
     finally:
         connections.close_all()
-
-
-@pytest.fixture
-def live(transactional_db):
-    yield (workers := Live())
-    workers.close()
 
 
 def soon(condition):

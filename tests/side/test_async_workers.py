@@ -10,6 +10,7 @@ from durable_tasks.models import Step, Worker
 from durable_tasks.storage.upkeep import workers
 from tests.app.models import Note
 from tests.side.async_steps import anote
+from tests.side.live import result
 from tests.support.events import Nudged
 from tests.support.notes import note, notes, until_noted
 from tests.support.waiting import until
@@ -113,3 +114,26 @@ def test_a_parked_run_whose_step_outlasts_the_shutdown_goes_on_elsewhere(start_w
     emit(Nudged())
     call_command("run_durable_worker", "--burst")
     assert (handle.result(0), notes()[2:]) == ((1, 1), ["at gate", "next", "clean"])
+
+
+def test_a_worker_full_of_async_runs_leaves_the_rest_and_still_takes_plain_ones(live, shrink):
+    shrink("async runs per thread", 3)
+    gate = live.gate()
+
+    @task
+    async def slow(ctx):
+        return await ctx.step("gate", gate.awaited)
+
+    @task
+    def quick(ctx):
+        return "quick"
+
+    handles = [slow.start() for _ in range(5)]
+    live.start(concurrency=1)
+    gate.until_reached(3)
+    # It is behind the others in the queue, so the claimer has passed them over.
+    assert result(quick.start()) == "quick"
+    assert [handle.status() for handle in handles] == [Status.RUNNING] * 3 + [Status.PENDING] * 2
+
+    gate.open()
+    assert [result(handle) for handle in handles] == [1] * 5

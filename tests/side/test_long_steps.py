@@ -1,7 +1,5 @@
 """`.cancelled`, `.checkpoint` and `.resume_from`."""
 
-# ruff: noqa: F811
-
 import asyncio
 import threading
 from contextlib import suppress
@@ -22,13 +20,11 @@ from durable_tasks import (
     task,
 )
 from durable_tasks.models import Execution, Step
-from tests.side.live import (  # noqa: F401
+from tests.side.live import (
     AT_ONCE,
-    LATER,
     ONCE,
     ended,
     for_ever,
-    live,
     result,
     soon,
     statuses,

@@ -1,7 +1,5 @@
 """Spawned steps in a worker, held at chosen points while something else happens."""
 
-# ruff: noqa: F811
-
 import asyncio
 import threading
 from contextlib import contextmanager
@@ -27,7 +25,7 @@ from durable_tasks import (
 )
 from durable_tasks.models import Execution, Step
 from tests.app.models import Note
-from tests.side.live import (  # noqa: F401
+from tests.side.live import (
     AT_ONCE,
     LATER,
     PATIENCE,
@@ -35,7 +33,6 @@ from tests.side.live import (  # noqa: F401
     ended,
     fail_once,
     for_ever,
-    live,
     result,
     soon,
     statuses,

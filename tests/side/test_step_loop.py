@@ -1,7 +1,5 @@
 """The event loop that the async steps of a process share."""
 
-# ruff: noqa: F811
-
 import asyncio
 import sys
 import threading
@@ -12,7 +10,7 @@ from asgiref.sync import sync_to_async
 
 from durable_tasks import StepFailed, current_step, task
 from durable_tasks.models import Execution, Worker
-from tests.side.live import ONCE, PATIENCE, double, live, result, soon  # noqa: F401
+from tests.side.live import ONCE, PATIENCE, double, result, soon
 from tests.support.sql import query, value
 
 

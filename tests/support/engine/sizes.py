@@ -18,6 +18,7 @@ SIZES = {
     "refresh batch": "storage.upkeep.refreshes.BATCH",
     "prune batch": "storage.upkeep.retention.BATCH",
     "rows per prune": "storage.upkeep.retention.MAX_ROWS",
+    "async runs per thread": "worker.runs.pool.ASYNC_RUNS_PER_THREAD",
     "replay check page": "replay.check.PAGE",
     "backlog counted": "insight.load.COUNT_LIMIT",
     "list shortlist": "insight.listing.SHORTLIST",

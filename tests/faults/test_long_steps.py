@@ -1,16 +1,13 @@
 """Worker processes that are stopped or killed, or lose their database, in the middle of a step."""
 
-# ruff: noqa: F811
-
 import asyncio
 from pathlib import Path
 
 from durable_tasks import Status, current_step, emit, task
 from durable_tasks.models import Execution
 from tests.app.models import Note
-from tests.faults.conftest import cluster, own_server, proxy, start_worker  # noqa: F401
 from tests.faults.helpers import ENDLESS_LEASE, Gate, pass_gate, until_logged
-from tests.side.live import ONCE, live, result, until_stored  # noqa: F401
+from tests.side.live import ONCE, result, until_stored
 from tests.support.engine.by_hand import take_over
 from tests.support.events import Decided
 from tests.support.notes import note, notes
