@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from inspect import iscoroutine
 from typing import Any
 
 from durable_tasks.client.handle import ExecutionHandle
@@ -84,6 +85,11 @@ def _check_branches(driver: Driver, call: str, branches: Mapping[str, object]) -
     seen: dict[object, str] = {}
     for name, value in branches.items():
         check_name(name, "a branch's name")
+        if iscoroutine(value):
+            raise UsageError(
+                f"{call} got a coroutine as {name}=. A branch is the handle that a call returns "
+                f"when it is awaited, as in {name}=await ctx.spawn(key, fn)."
+            )
         if not _is_branch(value):
             raise UsageError(
                 f"{call} got {name}={show(value)}, which is not a branch. Pass an event class, "

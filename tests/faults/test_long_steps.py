@@ -49,9 +49,7 @@ def side_by_side(ctx, folder):
     return plain.result(), awaited.result()
 
 
-def test_an_export_goes_on_from_its_checkpoint_after_sigterm_and_sigkill(
-    start_worker, live, tmp_path
-):
+def test_an_export_goes_on_from_its_checkpoint_after_sigterm_and_sigkill(start_worker, tmp_path):
     gates = {page: Gate(tmp_path / str(page)) for page in (1, 3, 5)}
     for gate in gates.values():
         gate.folder.mkdir()
@@ -71,7 +69,7 @@ def test_an_export_goes_on_from_its_checkpoint_after_sigterm_and_sigkill(
     killed.destroy()
     take_over(Execution.objects.first().worker_id)
     gates[3].open()
-    live.start(3)
+    start_worker()
 
     # With a single attempt allowed, neither has cost one.
     assert (result(alone), result(several)) == (1, (1, 1))

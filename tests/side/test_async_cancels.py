@@ -14,6 +14,7 @@ from tests.side.async_steps import (
     in_a_group,
     strictly_and_in_a_worker,
 )
+from tests.side.live import LATER, fail_once
 from tests.support.events import Decided, Nudged, Replied
 from tests.support.notes import note, notes
 
@@ -145,6 +146,25 @@ def test_asyncio_s_shield_keeps_a_step_from_its_coroutine_s_cancel(durable):
     durable.drain()
 
     assert handle.result(0) == "charge"
+
+
+def test_a_shielded_charge_is_refunded_although_the_cancel_comes_between_its_attempts(durable):
+    @task
+    async def booking(ctx):
+        with ctx.shield():
+            paid = asyncio.create_task(ctx.using(retry=LATER).step("charge", fail_once))
+        try:
+            await asyncio.gather(paid, ctx.sleep("cool-off", "1d"))
+        except Cancelled:
+            await ctx.step("refund", note, await paid)
+            raise
+
+    handle = booking.start()
+    durable.drain()
+    handle.cancel()
+    durable.advance("2h", replay_each_step=True)
+
+    assert (handle.status(), notes()) == (Status.CANCELLED, ["second"])
 
 
 def test_cancelling_a_wait_on_a_handle_leaves_the_handle_as_it_was(durable):

@@ -160,6 +160,52 @@ def test_a_call_that_is_never_awaited_fails_the_execution(durable, forget, named
     assert notes() == []
 
 
+def test_no_step_goes_ahead_of_a_call_that_was_dropped(durable):
+    @task
+    async def hasty(ctx):
+        ctx.sleep("cool-off", "1d")
+        await ctx.step("charge", note, "charged")
+        await ctx.wait_for_event("nudged", Nudged)
+
+    handle = hasty.start()
+    durable.drain()
+
+    assert "The sleep 'cool-off' was never awaited" in failure(handle)
+    assert notes() == []
+
+
+def test_calls_that_are_kept_may_be_awaited_later(durable):
+    @task
+    async def patient(ctx):
+        kept, more = ctx.step("kept", int, "1"), []
+        more.extend(map(ctx.step, "ab", [int, int], "23"))
+        return await ctx.step("first", int, "0"), await kept, await asyncio.gather(*more)
+
+    handle = patient.start()
+    durable.drain(replay_each_step=True)
+
+    assert handle.result(0) == (0, 1, [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("use", "fix"),
+    [
+        (lambda ctx, call: call.result(), "The step 'model' was never awaited"),
+        (lambda ctx, call: call + 1, "The step 'model' was never awaited"),
+        (lambda ctx, call: ctx.wait_for_any("race", model=call), "model=await ctx.spawn(key, fn)"),
+    ],
+)
+def test_a_call_that_is_used_in_place_of_its_result_fails_at_once(durable, use, fix):
+    @task(retry=Retry(attempts=3, delay="1h"))
+    async def forgetful(ctx):
+        await use(ctx, ctx.spawn("model", int))
+
+    handle = forgetful.start()
+    durable.drain()
+
+    assert fix in failure(handle)
+
+
 def test_returning_a_call_without_awaiting_it_says_so(durable):
     @task
     async def forgetful(ctx):

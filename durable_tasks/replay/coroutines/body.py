@@ -18,6 +18,7 @@ from durable_tasks.replay.core.calls import Call, PatchCall
 from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.coroutines.cancels import Cancels
 from durable_tasks.replay.coroutines.loop import BodyLoop, Future, Task
+from durable_tasks.replay.coroutines.unawaited import Unawaited
 from durable_tasks.replay.driver import Driver, Then
 from durable_tasks.states import Outcome
 from durable_tasks.values.raised import leaves
@@ -67,8 +68,7 @@ class AsyncBody:
         self._cancels = Cancels(self._loop, self._replay)
         self.left_shield = self._cancels.left_shield
         self._waiters: dict[Call, _Waiter] = {}
-        # None stands for `continue_as_new`.
-        self._not_awaited: dict[Call | None, Coroutine[Any, Any, Any]] = {}
+        self._unawaited = Unawaited()
         # While one task continues as new: the others' waiters, and those whose outcome has come.
         self._on_hold: set[_Waiter] = set()
         self._kept_waiting: list[_Waiter] = []
@@ -102,16 +102,21 @@ class AsyncBody:
             contexts.move_in()
 
     def perform(self, call: Call, then: Then) -> Coroutine[Any, Any, Any]:
-        made = self._not_awaited[call] = self._perform(call, then)
-        return made
+        self._refuse_dropped()
+        return self._unawaited.add(call, self._perform(call, then))
 
     def alone(self, go_on: Callable[[], Awaitable[Any]]) -> Coroutine[Any, Any, Any]:
-        made = self._not_awaited[None] = self._alone(go_on)
-        return made
+        self._refuse_dropped()
+        return self._unawaited.add(None, self._alone(go_on))
+
+    def _refuse_dropped(self) -> None:
+        # `Cancelled` may have come between a call and its `await`.
+        if not self._replay.got_cancel:
+            self._unawaited.refuse_dropped()
 
     async def _alone(self, go_on: Callable[[], Awaitable[Any]]) -> None:
         """The others' steps finish, but they get nothing more, or they could go on for ever."""
-        self._not_awaited.pop(None, None)
+        self._unawaited.discard(None)
         await self._loop.idleness()
         calls, self._on_hold = list(self._waiters), set(self._waiters.values())
         self._side.spawned.steps += [call for call in calls if isinstance(call, StepCall)]
@@ -129,7 +134,7 @@ class AsyncBody:
                 waiter.set_result(False)
 
     async def _perform(self, call: Call, then: Then) -> Any:
-        del self._not_awaited[call]
+        self._unawaited.discard(call)
         driver, replay = self._driver, self._replay
         if replay.stopped:
             raise Suspended
@@ -220,10 +225,11 @@ class AsyncBody:
                     await self._wind_down()
                 raise
             await self._wind_down()
-            self._refuse_not_awaited()
+            if not self._replay.cancelled:
+                self._unawaited.refuse_any()
             self._end = value, None
         except BaseException as error:
-            self._end = None, _explained(error)
+            self._end = None, self._explained(error)
 
     async def _wind_down(self) -> None:
         """Cancel the tasks that it has left behind, once the steps that they await have ended."""
@@ -254,16 +260,17 @@ class AsyncBody:
                 await self.perform(call, None)
         spawned.raise_unread()
 
-    def _refuse_not_awaited(self) -> None:
-        for call, made in self._not_awaited.items():
-            if (
-                inspect.getcoroutinestate(made) == inspect.CORO_CREATED
-                and not self._replay.cancelled
-            ):
-                what = f"The {call.kind.KIND} {call.address.key!r}" if call else "continue_as_new()"
-                raise UsageError(
-                    f"{what} was never awaited, so it did not happen. Put `await` before the call."
-                )
+    def _explained(self, error: BaseException) -> BaseException:
+        refusal = self._unawaited.to_blame_for(error)
+        if any(isinstance(each, SynchronousOnlyOperation) for each in leaves(error)):
+            refusal = UsageError(
+                "An async body cannot query the database: a replay would read other data. "
+                "Do it in a step: `await ctx.step(key, fn)`."
+            )
+        if refusal is None:
+            return error
+        refusal.__cause__ = error
+        return refusal
 
     def _unwind(self) -> None:
         """End every coroutine with `Suspended`, as a plain body is ended."""
@@ -280,8 +287,7 @@ class AsyncBody:
             loop.go_on()
             with suppress(UsageError):
                 loop.run_until_idle()
-        for made in self._not_awaited.values():
-            made.close()
+        self._unawaited.close()
         self._replay.stopped = was_stopped
         # Or all this, and the history with it, would stay in memory until a collection.
         for error in raised:
@@ -293,17 +299,6 @@ class AsyncBody:
 
 async def _suspend(generator: AsyncGenerator[Any, Any]) -> None:
     await generator.athrow(Suspended())
-
-
-def _explained(error: BaseException) -> BaseException:
-    if not any(isinstance(each, SynchronousOnlyOperation) for each in leaves(error)):
-        return error
-    refusal = UsageError(
-        "An async body cannot query the database: a replay would read other data. "
-        "Do it in a step: `await ctx.step(key, fn)`."
-    )
-    refusal.__cause__ = error
-    return refusal
 
 
 def _is_gathered(task: Task | None, main: Task | None) -> bool:

@@ -29,8 +29,9 @@ _IO = (
 _REFUSALS = {
     "call_later": _TIMER,
     "call_at": _TIMER,
-    "time": f"{_TIMER} Whatever else reads the loop's clock, such as anyio.to_thread, belongs in a "
-    "step: `await ctx.step(key, fn)`.",
+    "time": "The event loop's clock cannot be replayed. Make a network call or use a thread in a "
+    "step: `await ctx.step(key, fn)`. For a timeout or a sleep, use "
+    "`await ctx.sleep(key, duration)`, a wait's timeout=, or ctx.using(timeout=) for a step.",
     "run_in_executor": _THREAD,
     "set_default_executor": _THREAD,
 }
