@@ -16,7 +16,7 @@ from durable_tasks.replay import step_loop
 from durable_tasks.replay.core.steps import Attempt, too_late
 from durable_tasks.states import Cancellation
 from durable_tasks.values.codec import decode
-from durable_tasks.values.raised import leaves
+from durable_tasks.values.raised import is_only
 
 # A step starts only on a claim that the database vouched for this recently, in seconds.
 FRESH = 0.025
@@ -49,6 +49,8 @@ class Watch:
         self.is_over = self.has_timed_out = False
         # Whether the function has been told of a cancel of the execution.
         self.saw_cancel = False
+        # The run is being handed back, and waits only for its attempts.
+        self.is_wanted_back = False
 
     @property
     def elapsed(self) -> float:
@@ -89,7 +91,7 @@ class Watch:
             raise AttemptEnded
         if isinstance(command.record, StepRecord) and not self.is_over:
             step.checkpoint = command.record.checkpoint
-        if self.is_cancelled() or self._driver.is_stopping():
+        if self.is_cancelled() or self.is_wanted_back or self._driver.is_stopping():
             raise AttemptEnded
 
 
@@ -136,8 +138,7 @@ class Running:
         return self.outcome
 
     def raised(self, error: BaseException) -> None:
-        was_ended = all(isinstance(each, AttemptEnded) for each in leaves(error))
-        if was_ended or self.driver.lost_database(error):
+        if is_only(error, AttemptEnded) or self.driver.lost_database(error):
             self.outcome = None
         else:
             self.outcome = self.failure(self.blame(error))

@@ -1,7 +1,9 @@
 """Taking a run's context variables along to another thread."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from typing import Any
 
 from asgiref.sync import _restore_context
 from django.core.cache import caches
@@ -12,9 +14,18 @@ def move_in() -> None:
     _restore_context(copy_context())
 
 
-def branch_off() -> None:
+def cache_clients() -> dict[str, Any]:
+    """Those that this thread has made."""
+    made = caches._connections  # type: ignore[attr-defined]
+    return {alias: caches[alias] for alias in caches if hasattr(made, alias)}
+
+
+def branch_off(clients: Mapping[str, Any] = {}) -> None:
     """For work that goes on beside the thread that it came from, and must not use its clients."""
     move_in()
     for alias in caches:
-        with suppress(AttributeError):
-            del caches[alias]
+        if alias in clients:
+            caches[alias] = clients[alias]
+        else:
+            with suppress(AttributeError):
+                del caches[alias]

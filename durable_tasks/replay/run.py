@@ -18,7 +18,7 @@ from durable_tasks.replay.core import endings
 from durable_tasks.replay.coroutines.body import AsyncBody
 from durable_tasks.replay.driver import Driver, current_claim
 from durable_tasks.values.codec import decode_arguments
-from durable_tasks.values.raised import leaves
+from durable_tasks.values.raised import is_only
 
 logger = logging.getLogger("durable_tasks")
 
@@ -72,7 +72,7 @@ def _run(driver: Driver) -> Iterator[None]:
         if driver.owns(error) or (isinstance(error, GeneratorExit) and not driver.body_thread):
             raise
         if replay.stopped:
-            if not all(isinstance(each, Suspended) for each in leaves(error)):
+            if not is_only(error, Suspended):
                 _warn_of_ignored(claim, f"raised {type(error).__name__}")
         elif driver.lost_database(error):
             end = HandBack(claim)
@@ -99,7 +99,7 @@ def _call_body(driver: Driver, task: Task[..., Any]) -> Any:
     try:
         value = task.func(Context(driver, task), *args, **kwargs)
     except BaseException as error:
-        if all(isinstance(each, Cancelled) for each in leaves(error)):
+        if is_only(error, Cancelled):
             _wait_for_spawned(driver)
         raise
     else:

@@ -7,21 +7,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from traceback import walk_stack
 from typing import Any, NamedTuple, TypeVar
 
 from asgiref.sync import SyncToAsync, async_to_sync
-from django.db import connections
 
 from durable_tasks.client import step_info
+from durable_tasks.replay.to_thread import ThreadsByTask
 
 T = TypeVar("T")
-
-# For `asyncio.to_thread` and name lookups. Python's own few would now serve all steps.
-MAX_THREADS = 64
 
 
 class LoopThread:
@@ -42,7 +38,7 @@ class LoopThread:
         with self._lock:
             if self.loop is None:
                 loop = asyncio.new_event_loop()
-                loop.set_default_executor(_Threads(MAX_THREADS, "durable-to-thread"))
+                loop.set_default_executor(ThreadsByTask())
                 self.thread = threading.Thread(None, _run, self._name, [loop], daemon=True)
                 self.thread.start()
                 self.loop = loop
@@ -74,27 +70,6 @@ def _run(loop: asyncio.AbstractEventLoop) -> None:
         # A task that calls `sys.exit()` or `loop.stop()` must not end the others.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_forever()
-
-
-class _Threads(ThreadPoolExecutor):
-    """They outlive the steps, so each call closes the connections that it opened."""
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        def call() -> T:
-            try:
-                return fn(*args, **kwargs)
-            finally:
-                for wrapper in connections.all(initialized_only=True):
-                    if wrapper.connection is not None and wrapper.settings_dict["OPTIONS"].get(
-                        "pool"
-                    ):
-                        # Or its next borrower would get this call's session.
-                        wrapper.connection.close()
-                    with suppress(Exception):
-                        wrapper.close()
-                    del connections[wrapper.alias]
-
-        return super().submit(call)
 
 
 shared = LoopThread("durable-async-steps")

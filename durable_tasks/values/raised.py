@@ -31,6 +31,11 @@ def leaves(error: BaseException) -> list[BaseException]:
     return [each for each in members(error) if not isinstance(each, BaseExceptionGroup)]
 
 
+def is_only(error: BaseException, kind: type[BaseException]) -> bool:
+    """Whether it is of this kind, or a group of nothing else."""
+    return all(isinstance(each, kind) for each in leaves(error))
+
+
 def unmasked(error: BaseException) -> BaseException:
     """The exception that was on its way out, if this one only says that it cannot be written to.
 

@@ -1,13 +1,15 @@
 """Worker processes that are stopped or killed, or lose their database, in the middle of a step."""
 
 import asyncio
+import threading
+import time
 from pathlib import Path
 
 from durable_tasks import Status, current_step, emit, task
-from durable_tasks.models import Execution
+from durable_tasks.models import Execution, Step
 from tests.app.models import Note
 from tests.faults.helpers import ENDLESS_LEASE, Gate, pass_gate, until_logged
-from tests.side.live import ONCE, result, until_stored
+from tests.side.live import ONCE, ended, result, soon, until_stored
 from tests.support.engine.by_hand import take_over
 from tests.support.events import Decided
 from tests.support.notes import note, notes
@@ -135,3 +137,55 @@ def test_an_outage_costs_spawned_steps_no_attempt_and_their_body_no_event(
     ]
     # Only the three whose own statements met the outage ran again.
     assert len(gate.arrivals()) == len(kinds) + 3
+
+
+def keep_alive():
+    step = current_step()
+    while True:
+        step.checkpoint("alive")
+        time.sleep(0.02)
+
+
+@task(retry=ONCE)
+def beside_a_long_step(ctx, where, folder):
+    alive = ctx.spawn("alive", keep_alive)
+    try:
+        if where == "step":
+            return ctx.spawn("work", write_after_gate, folder).result()
+        return write_after_gate(folder)
+    finally:
+        alive.cancel()
+
+
+def test_an_outage_does_not_leave_a_run_waiting_for_its_long_step(start_worker, proxy, tmp_path):
+    gate = Gate(tmp_path)
+    handles = [beside_a_long_step.start(where, str(gate)) for where in ("step", "body")]
+    worker = start_worker(through=proxy, LEASE=ENDLESS_LEASE)
+    gate.until_reached(2)
+    soon(lambda: Step.objects.filter(key="alive", detail__contains="alive").count() == 2)
+
+    proxy.refuse()
+    proxy.cut()
+    gate.open()
+    until_logged(worker, "The writer will try the database again", 2)
+    proxy.refuse(False)
+
+    assert [result(handle) for handle in handles] == ["plain wrote"] * 2
+
+
+async def hang_on_a_thread():
+    await asyncio.to_thread(threading.Event().wait)
+
+
+@task(retry=ONCE)
+def hanging(ctx):
+    ctx.using(timeout="0.2s").step("hang", hang_on_a_thread)
+
+
+def test_a_worker_exits_although_a_call_of_to_thread_hangs(start_worker):
+    handle, worker = hanging.start(), start_worker()
+    assert ended(handle) == Status.FAILED
+
+    worker.terminate()
+
+    assert worker.wait(20) == 0

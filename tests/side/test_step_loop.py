@@ -7,10 +7,13 @@ from contextlib import closing
 
 import pytest
 from asgiref.sync import sync_to_async
+from django.core.cache import caches
+from django.db import transaction
 
-from durable_tasks import StepFailed, current_step, task
+from durable_tasks import Status, StepFailed, current_step, task
 from durable_tasks.models import Execution, Worker
-from tests.side.live import ONCE, PATIENCE, double, result, soon
+from tests.app.models import Note
+from tests.side.live import AT_ONCE, ONCE, PATIENCE, double, ended, result, soon
 from tests.support.sql import query, value
 
 
@@ -179,3 +182,115 @@ def test_more_steps_than_threads_share_them_without_sharing_a_session(live):
     live.start(1)
 
     assert result(handle) == [(value("SHOW lock_timeout"), key) for key in "012"]
+
+
+def test_a_query_that_hangs_past_the_timeout_gives_up_its_locks_and_its_thread(live):
+    row, gate = Note.objects.create(text="row"), live.gate()
+
+    @transaction.atomic
+    def update():
+        Note.objects.filter(pk=row.pk).update(text=f"attempt {current_step().attempt}")
+        if current_step().attempt == 1:
+            gate()
+
+    async def work():
+        await sync_to_async(update)()
+
+    @task(retry=ONCE)
+    async def locking(ctx):
+        await ctx.using(timeout="1s", retry=AT_ONCE).step("work", work)
+
+    handle = locking.start()
+    live.start(1)
+
+    assert (ended(handle), Note.objects.get().text) == (Status.SUCCEEDED, "attempt 2")
+
+
+def test_a_gathered_step_keeps_its_timeout_after_its_claim_is_lost(live):
+    gate, stopped = live.gate(), threading.Event()
+
+    async def call():
+        try:
+            await gate.awaited()
+        finally:
+            stopped.set()
+
+    @task(retry=ONCE)
+    async def forced(ctx):
+        await ctx.using(timeout="1.5s").step("call", call)
+
+    handle = forced.start()
+    live.start()
+    gate.until_reached()
+    handle.cancel(force=True)
+
+    assert stopped.wait(PATIENCE)
+
+
+def test_one_task_s_calls_of_to_thread_hold_up_only_its_own(live, shrink):
+    shrink("threads per task", 2)
+    gate = live.gate()
+
+    @task
+    async def greedy(ctx):
+        return await asyncio.gather(*(ctx.step("wait", asyncio.to_thread, gate) for _ in range(3)))
+
+    @task
+    def innocent(ctx):
+        return ctx.step("quick", asyncio.to_thread, int, "7")
+
+    handle = greedy.start()
+    live.start()
+    gate.until_reached(2)
+
+    assert (result(innocent.start()), len(gate.arrivals)) == (7, 2)
+    gate.open()
+    assert result(handle) == [1, 1, 1]
+
+
+def test_a_step_keeps_its_thread_only_while_its_cursor_is_open(live):
+    Note.objects.bulk_create(Note(text=text) for text in "abc")
+    halfway, afterwards = live.gate(), live.gate()
+
+    async def export():
+        texts = []
+        async for each in Note.objects.order_by("id").aiterator(chunk_size=1):
+            texts.append(each.text)
+            await halfway.awaited()
+        await afterwards.awaited()
+        return texts
+
+    @task(retry=ONCE)
+    async def exporting(ctx):
+        return await ctx.step("export", export)
+
+    @task(retry=ONCE)
+    async def counting(ctx):
+        return await ctx.step("count", Note.objects.acount)
+
+    first = exporting.start()
+    live.start(1)
+    halfway.until_reached()
+    second = counting.start()
+    soon(lambda: second.status() == Status.RUNNING)
+    halfway.open()
+
+    assert result(second) == 3
+    afterwards.open()
+    assert result(first) == ["a", "b", "c"]
+
+
+def test_spawned_steps_use_their_thread_s_cache_client_and_not_the_body_s(live):
+    clients = []
+
+    @task
+    def caching(ctx):
+        clients.append(caches["default"])
+        for _ in range(3):
+            ctx.spawn("use", lambda: clients.append(caches["default"])).result()
+
+    handle = caching.start()
+    live.start(1)
+    result(handle)
+
+    assert clients[0] is not clients[1] is clients[2] is clients[3]

@@ -21,7 +21,7 @@ from durable_tasks.replay.coroutines.loop import BodyLoop, Future, Task
 from durable_tasks.replay.coroutines.unawaited import Unawaited
 from durable_tasks.replay.driver import Driver, Then
 from durable_tasks.states import Outcome
-from durable_tasks.values.raised import leaves
+from durable_tasks.values.raised import is_only, leaves
 
 # How often a coroutine may catch `Suspended` and wait again, before it is left as it is.
 _UNWIND_ROUNDS = 100
@@ -221,7 +221,7 @@ class AsyncBody:
             try:
                 value = await body()
             except BaseException as error:
-                if all(isinstance(each, Cancelled) for each in leaves(error)):
+                if is_only(error, Cancelled):
                     await self._wind_down()
                 raise
             await self._wind_down()
@@ -253,7 +253,7 @@ class AsyncBody:
             # A `gather` that has raised `Cancelled` drops what its other tasks raise later.
             is_dropped = task in left_behind and self._cancels.was_compensating(task)
             is_unread = task._log_traceback or is_dropped
-            if error and is_unread and not all(isinstance(e, Cancelled) for e in leaves(error)):
+            if error and is_unread and not is_only(error, Cancelled):
                 raise error
         for call in spawned.last_calls():
             with suppress(Cancelled):

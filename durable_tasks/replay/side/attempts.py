@@ -4,9 +4,11 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, Future
 from contextvars import Context, copy_context
+from datetime import timedelta
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from asgiref.sync import AsyncToSync, iscoroutinefunction, sync_to_async
 
@@ -18,6 +20,8 @@ from durable_tasks.replay.attempts import Running, Surroundings
 from durable_tasks.replay.core.steps import Attempt, StepCall
 from durable_tasks.replay.side.board import Board
 from durable_tasks.replay.side.line import Place
+
+T = TypeVar("T")
 
 
 class Owner(Protocol):
@@ -107,7 +111,7 @@ class SideAttempt(Running):
     def _on_another_thread(self) -> None:
         try:
             with middleware.around_thread(self.attempt.claim):
-                self._context.run(contexts.branch_off)
+                self._context.run(contexts.branch_off, contexts.cache_clients())
                 self._context.run(self.run_here)
         except BaseException as error:
             self._broke_off(error)
@@ -132,7 +136,8 @@ class SideAttempt(Running):
         step_info.current.set(self.info)
         scope.in_body.set(False)
         errands = host.errands(partial(middleware.around_thread, claim))
-        AsyncToSync.executors.current = errands
+        timed = _Timed(errands, self._within_timeout) if step.policy.timeout else None
+        AsyncToSync.executors.current = timed or errands
         try:
             try:
                 with middleware.around_step(claim, self.info):
@@ -143,6 +148,7 @@ class SideAttempt(Running):
                     raise
                 if not self.watch.is_over:
                     # On a thread, since it may have to ask the database about an outage.
+                    AsyncToSync.executors.current = errands
                     await sync_to_async(self.raised)(error)
         except BaseException as error:
             if not self.watch.is_over:
@@ -155,6 +161,26 @@ class SideAttempt(Running):
     def _time_out(self) -> None:
         self._owner.ended(self, self.timed_out())
         self.stop()
+
+    def _within_timeout(self, call: Callable[[], T]) -> T:
+        """On a borrowed thread, which is left behind like a plain step's if the call hangs."""
+        assert self.step.policy.timeout
+        left = self.step.policy.timeout - timedelta(seconds=self.watch.elapsed)
+        if self.watch.is_over or self.outcome or left <= timedelta(0):
+            return call()
+        step_info.current.set(self.info)
+        with self.driver.time_limit(left, partial(self._board.handle, self._time_out)):
+            return call()
+
+
+class _Timed(Executor):
+    def __init__(self, errands: Executor, bound: Callable[[Callable[[], Any]], Any]) -> None:
+        self._errands = errands
+        self._bound = bound
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        call = partial(self._bound, partial(fn, *args, **kwargs))
+        return self._errands.submit(lambda: copy_context().run(call))
 
 
 _tasks: set["asyncio.Task[Any]"] = set()

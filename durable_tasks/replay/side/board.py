@@ -38,9 +38,9 @@ class Board:
         self.in_flight = 0
         # Stored attempts, for the body's thread to tell the signals' receivers of.
         self.to_announce: list[tuple[SaveStep, Record | Reply]] = []
-        # The claim has been given up or lost, so nothing more can be stored.
+        # The claim has been given up, or a reply has said that it is lost.
         self.is_gone = False
-        # Nothing more is begun: the body has stopped, or an attempt was ended by an outage.
+        # Nothing more is begun, since the body has stopped.
         self.is_halted = False
         # Nothing is begun while the command that may do one of these is on its way.
         self.is_suspending = self.is_delivering_cancel = False
@@ -50,6 +50,10 @@ class Board:
         self._alarms: list[tuple[float, int, list[Job]]] = []
         self._numbers = count()
         self._set_for: float | None = None
+
+    @property
+    def can_store(self) -> bool:
+        return not (self.is_gone or self.claim.is_lost)
 
     def handle(self, job: Job, *, wakes: bool = True) -> None:
         """The way in for other threads."""
@@ -80,9 +84,10 @@ class Board:
         self.in_flight += 1
         self.host.post(command, lambda reply: self.handle(partial(receive, reply)))
 
-    def close(self) -> None:
+    def close(self, *, keeps_alarms: bool) -> None:
         self.is_gone = True
-        self._alarms.clear()
+        if not keeps_alarms:
+            self._alarms.clear()
         self.line.close()
 
     def note_news(self) -> None:
@@ -129,7 +134,7 @@ class Board:
         while self._alarms and (self._alarms[0][0] <= now or not self._alarms[0][2]):
             for job in heapq.heappop(self._alarms)[2]:
                 job()
-        if self._alarms and not self.is_gone:
+        if self._alarms:
             self._set_alarm()
 
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from durable_tasks.replay.side.host import Job
+from durable_tasks.replay.to_thread import settle
 
 T = TypeVar("T")
 
@@ -58,14 +59,14 @@ class Errands(Executor):
             with self._around():
                 has_entered = True
                 while found := self._next():
-                    _make(*found)
+                    settle(*found)
         except BaseException as error:
             if has_entered:
                 raise
             with self._changed:
                 calls, self._calls, self._has_thread = self._calls, [], False
             for future, _ in calls:
-                _make(future, partial(_raise, error))
+                settle(future, partial(_raise, error))
 
     def _next(self) -> tuple[Future[Any], Callable[[], Any]] | None:
         with self._changed:
@@ -75,14 +76,6 @@ class Errands(Executor):
                     return None
                 self._changed.wait(_LOOK_EVERY)
             return self._calls.pop(0)
-
-
-def _make(future: Future[Any], call: Callable[[], Any]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
 
 
 def _raise(error: BaseException) -> None:

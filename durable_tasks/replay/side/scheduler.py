@@ -139,7 +139,7 @@ class Scheduler:
             job()
 
     def _raise_if_over(self) -> None:
-        if self._board.is_gone or self._board.claim.is_lost:
+        if not self._board.can_store:
             self._replay.stop()
         self.raise_trouble()
 
@@ -189,9 +189,11 @@ class Scheduler:
             self._waits.withdraw_all()
             if inline := self._steps.inline:
                 self._steps.forget(inline.step)
+            for attempt in self._steps.running:
+                attempt.watch.is_wanted_back = not has_failed
         while True:
             with board.lock:
-                if is_gone := board.is_gone or board.claim.is_lost:
+                if is_gone := not board.can_store:
                     self._steps.stop_spawned()
                 elif has_failed and self._replay.owes_cancel:
                     # No body is left to get the cancel and pass it on.
@@ -207,7 +209,8 @@ class Scheduler:
     def close(self) -> None:
         """Nothing more is begun, so nothing needs to refer back to the board."""
         with self._board.lock:
-            self._board.close()
+            # An attempt that outlives the claim still has its timeout.
+            self._board.close(keeps_alarms=bool(self._steps.running))
 
     def left_unread(self) -> list[Call]:
         """The calls whose outcome the body has cancelled, or has ended without."""
@@ -237,18 +240,12 @@ class Scheduler:
         if inline := steps.inline:
             steps.inline = None
             return inline.run_here
-        if self._replay.owes_cancel and (calls := self._cancellable()):
-            charging = any(each.has_begun and not each.step.is_spawned for each in steps.running)
-            if not (charging or board.line or board.in_flight or self._outcomes.is_held_up):
-                board.is_delivering_cancel = True
-                self._store_cancel(calls[0], DeliverCancel)
-                return None
-            if not charging:
-                # Anything new would put the cancel off, and it could be put off for ever.
-                board.line.send_deferred()
-                return None
-        else:
+        if not (self._replay.owes_cancel and (calls := self._cancellable())):
             steps.release_held()
+        elif not any(each.has_begun and not each.step.is_spawned for each in steps.running):
+            # Anything new would put the cancel off, and it could be put off for ever.
+            self._deliver_cancel(calls[0])
+            return None
         if self._listen_first():
             board.line.send_deferred()
             return None
@@ -263,6 +260,15 @@ class Scheduler:
         elif board.has_news and not waits.is_looking:
             waits.look()
         return None
+
+    def _deliver_cancel(self, call: Call) -> None:
+        """Once the body has had every outcome that is on its way."""
+        board = self._board
+        if board.line or board.in_flight or self._outcomes.is_held_up:
+            board.line.send_deferred()
+        else:
+            board.is_delivering_cancel = True
+            self._store_cancel(call, DeliverCancel)
 
     def _listen_first(self) -> bool:
         """Whether the new calls are held up, since one could cause an event that would be lost."""

@@ -79,7 +79,7 @@ class Steps:
         self.launch()
 
     def release_held(self) -> None:
-        """Of those that a pending cancel has stopped: the ones that a shield is waiting for."""
+        """Try those again. While a cancel is pending, only the ones that a shield waits for go."""
         if not self._held:
             return
         board, held, self._held = self._board, self._held, []
@@ -154,8 +154,7 @@ class Steps:
             else:
                 board.line.fill(place, attempt.reply)
         else:
-            # A cancel stopped it, or else a shutdown or an outage, after which the run goes back.
-            board.is_halted |= not board.is_blocked(step) and not attempt.watch.saw_cancel
+            # A cancel, a shutdown or an outage has ended it.
             if attempt.place:
                 board.line.fill(attempt.place, Reply.DONE)
             self._held.append(step)
@@ -232,7 +231,7 @@ class Steps:
 
     def _is_off(self) -> bool:
         board = self._board
-        return board.is_halted or board.is_gone or board.claim.is_lost or self._driver.is_stopping()
+        return board.is_halted or not board.can_store or self._driver.is_stopping()
 
     def _is_live(self, step: StepCall) -> bool:
         return step in self._states and not self._states[step].is_cancelled

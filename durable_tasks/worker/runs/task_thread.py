@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 from django.core.cache import caches
 from django.db import connections as django_connections
@@ -40,10 +42,13 @@ class TaskThread:
         self.writer = writer
         self.replace = replace
         self._abandoned_threads = abandoned_threads
-        self._cursors = 0
+        # The server-side cursors that its present job has made.
+        self._cursors: WeakSet[Any] = WeakSet()
         self.connections = [django_connections[alias] for alias in django_connections]
         self.engine_connection = db.connection()
         self.sessions = {wrapper.alias: Session(wrapper) for wrapper in self.connections}
+        for wrapper in self.connections:
+            vars(wrapper)["chunked_cursor"] = partial(_noted, self._cursors, wrapper.chunked_cursor)
         # Stuck in a step past its timeout. Another thread has taken this one's place.
         self.abandoned = False
         self._outages = self._count_outages()
@@ -63,11 +68,11 @@ class TaskThread:
     def is_in_the_middle(self) -> bool:
         """Whether its present job has a transaction or a server-side cursor to lose."""
         in_transaction = any(map(connections.left_in_transaction, self.connections))
-        return in_transaction or self._cursors != self._count_cursors()
+        return in_transaction or not all(getattr(x, "closed", False) for x in self._cursors)
 
     def work(self, job: Callable[[], T]) -> T:
         self.drop_broken_connections()
-        self._cursors = self._count_cursors()
+        self._cursors.clear()
         try:
             return job()
         finally:
@@ -105,8 +110,10 @@ class TaskThread:
                 if (wrapper := django_connections[alias]).connection is not None:
                     connections.discard(wrapper)
 
-    def _count_cursors(self) -> int:
-        return sum(getattr(wrapper, "_named_cursor_idx", 0) for wrapper in self.connections)
-
     def _count_outages(self) -> int:
         return self.writer.outages + self.presence.dead_ends
+
+
+def _noted(made: WeakSet[T], make: Callable[[], T]) -> T:
+    made.add(new := make())
+    return new

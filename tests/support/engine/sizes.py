@@ -19,6 +19,7 @@ SIZES = {
     "prune batch": "storage.upkeep.retention.BATCH",
     "rows per prune": "storage.upkeep.retention.MAX_ROWS",
     "async runs per thread": "worker.runs.pool.ASYNC_RUNS_PER_THREAD",
+    "threads per task": "replay.to_thread.MAX_PER_TASK",
     "replay check page": "replay.check.PAGE",
     "backlog counted": "insight.load.COUNT_LIMIT",
     "list shortlist": "insight.listing.SHORTLIST",
