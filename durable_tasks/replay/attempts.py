@@ -102,6 +102,7 @@ class Running:
     outcome: SaveStep | None = None
     # Of an atomic step, which has stored its outcome itself.
     reply: Record | Reply | None = None
+    met_outage = False
 
     def __init__(self, attempt: Attempt, driver: Surroundings) -> None:
         self.attempt = attempt
@@ -138,8 +139,10 @@ class Running:
         return self.outcome
 
     def raised(self, error: BaseException) -> None:
-        if is_only(error, AttemptEnded) or self.driver.lost_database(error):
+        if is_only(error, AttemptEnded):
             self.outcome = None
+        elif self.driver.lost_database(error):
+            self.outcome, self.met_outage = None, True
         else:
             self.outcome = self.failure(self.blame(error))
 

@@ -173,6 +173,30 @@ def test_an_outage_does_not_leave_a_run_waiting_for_its_long_step(start_worker, 
     assert [result(handle) for handle in handles] == ["plain wrote"] * 2
 
 
+def pay(folder):
+    pass_gate(folder)
+    return note("paid")
+
+
+@task(retry=ONCE)
+def paying(ctx, folder):
+    return ctx.using(atomic=True).spawn("pay", pay, folder).result()
+
+
+def test_a_spawned_atomic_step_whose_commit_goes_unanswered_is_not_run_again(
+    start_worker, proxy, gate
+):
+    handle = paying.start(str(gate))
+    start_worker(through=proxy, LEASE=ENDLESS_LEASE)
+    gate.until_reached()
+    lost = proxy.lose_next_commit_answer("app_note", silently=True)
+    gate.open()
+    soon(lost.is_set)
+    proxy.cut()
+
+    assert (result(handle), notes(), len(gate.arrivals())) == ("paid", ["paid"], 1)
+
+
 async def hang_on_a_thread():
     await asyncio.to_thread(threading.Event().wait)
 

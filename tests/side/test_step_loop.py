@@ -264,9 +264,12 @@ def test_a_step_keeps_its_thread_only_while_its_cursor_is_open(live):
     async def exporting(ctx):
         return await ctx.step("export", export)
 
+    async def count():
+        return await Note.objects.acount()
+
     @task(retry=ONCE)
     async def counting(ctx):
-        return await ctx.step("count", Note.objects.acount)
+        return await ctx.step("count", count)
 
     first = exporting.start()
     live.start(1)

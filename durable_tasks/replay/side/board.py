@@ -40,7 +40,7 @@ class Board:
         self.to_announce: list[tuple[SaveStep, Record | Reply]] = []
         # The claim has been given up, or a reply has said that it is lost.
         self.is_gone = False
-        # Nothing more is begun, since the body has stopped.
+        # Nothing more is begun: the body has stopped, or the run is to go back.
         self.is_halted = False
         # Nothing is begun while the command that may do one of these is on its way.
         self.is_suspending = self.is_delivering_cancel = False

@@ -79,7 +79,7 @@ class Steps:
         self.launch()
 
     def release_held(self) -> None:
-        """Try those again. While a cancel is pending, only the ones that a shield waits for go."""
+        """Of those that a pending cancel has stopped: the ones that a shield is waiting for."""
         if not self._held:
             return
         board, held, self._held = self._board, self._held, []
@@ -153,8 +153,12 @@ class Steps:
                 board.line.send(outcome, place)
             else:
                 board.line.fill(place, attempt.reply)
+        elif attempt.met_outage:
+            # An atomic step may have committed unheard. The reply says whether to try again.
+            board.line.send(step.opened(board.claim), attempt.place or self.reserve(step))
         else:
-            # A cancel, a shutdown or an outage has ended it.
+            # A cancel stopped it, or else a checkpoint did, after which the run goes back.
+            board.is_halted |= not board.is_blocked(step) and not attempt.watch.saw_cancel
             if attempt.place:
                 board.line.fill(attempt.place, Reply.DONE)
             self._held.append(step)
