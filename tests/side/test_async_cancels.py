@@ -167,6 +167,25 @@ def test_a_shielded_charge_is_refunded_although_the_cancel_comes_between_its_att
     assert (handle.status(), notes()) == (Status.CANCELLED, ["second"])
 
 
+def test_a_group_that_was_left_by_a_cancel_does_not_cancel_its_compensation_later(durable):
+    @task(retry=Retry(attempts=1))
+    async def tidy(ctx):
+        stuck = asyncio.create_task(asyncio.Queue().get())
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(ctx.sleep("nap", "1h"))
+        except* Cancelled:
+            await asyncio.wait([stuck])
+            await ctx.step("undo", note, "undone")
+
+    handle = tidy.start()
+    durable.drain()
+    handle.cancel()
+    durable.drain(replay_each_step=True)
+
+    assert (handle.status(), notes()) == (Status.CANCELLED, ["undone"])
+
+
 def test_cancelling_a_wait_on_a_handle_leaves_the_handle_as_it_was(durable):
     trail = Trail()
 

@@ -77,14 +77,12 @@ class Cancels:
         """It gets `Cancelled` now, and the tasks that it works for may get that from it."""
         self._owed.pop(first, None)
         self._compensating.add(first)
-        task = first.creator
-        while task:
+        for task in _creators(first):
             if task in self._owed and not task.context.get(scope.shielded):
                 self._compensating.add(task)
                 self._owed[task] = task.waiter or self._owed[task]
                 if _innermost(task) in _GROUP_EXITS:
                     del self._owed[task]
-            task = task.creator
 
     def _is_owed(self, task: Task) -> bool:
         """Of the running task. `asyncio.wait` and the like do not pass an exception on."""
@@ -109,6 +107,7 @@ class Cancels:
             self._owed[task] = None
 
     def _puts_off(self, task: Task) -> bool:
+        """Whether a cancel of this task must wait, since it compensates or is in a shield."""
         spares_shields = self.has_body_ended or self._round is not None
         is_spared = (task in self._compensating and not self._is_meant(task)) or (
             spares_shields and task.context.get(scope.shielded)
@@ -118,6 +117,10 @@ class Cancels:
             # It may compensate for that cancel as well.
             self._owed.pop(task, None)
             return False
+        by = self._loop.acting_task()
+        if by and by.done() and task in self._compensating and task in _creators(by):
+            # Its own group wants it to leave the block, and a late cancel would find it outside.
+            return True
         if task in self._put_off:
             self._loop.park()
         self._put_off[task] = None
@@ -134,6 +137,12 @@ class Cancels:
             return False
         callers = islice(walk_stack(sys._getframe()), 12)
         return not any(frame.f_code.co_name in _GROUP_EXITS for frame, _ in callers)
+
+
+def _creators(task: Task) -> Iterator[Task]:
+    """The one that made it, the one that made that one, and so on."""
+    while task.creator:
+        yield (task := task.creator)
 
 
 def _innermost(task: Task) -> str:
