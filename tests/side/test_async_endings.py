@@ -96,6 +96,36 @@ def test_a_group_of_recorded_outcomes_fails_at_once_and_one_retry_clears_all(dur
     assert (handle.status(), notes()) == (Status.SUCCEEDED, ["fine", "mended", "a", "b"])
 
 
+@pytest.mark.parametrize("cleans_up", [False, True])
+def test_a_retry_reopens_what_a_nested_group_cancelled_for_the_failure(durable, cleans_up):
+    async def inner(ctx):
+        async with asyncio.TaskGroup() as group:
+            nudged = group.create_task(ctx.wait_for_event("nudged", Nudged))
+            try:
+                await ctx.sleep("nap", "1h")
+            except asyncio.CancelledError:
+                if cleans_up:
+                    await ctx.step("clean", note, "clean")
+                raise
+        return nudged.result()
+
+    @task(retry=PATIENT)
+    async def outer(ctx):
+        async with asyncio.TaskGroup() as group:
+            nested = group.create_task(inner(ctx))
+            await ctx.step("work", fail_until_mended, "work")
+        return nested.result()
+
+    handle = outer.start()
+    durable.drain()
+    note("mended")
+    handle.retry(force=cleans_up)
+    emit(Nudged())
+    durable.advance("1h")
+
+    assert handle.result(0) == Nudged()
+
+
 def test_only_a_call_made_after_the_failure_makes_a_retry_ask_for_force(durable):
     @task
     async def compensating(ctx):

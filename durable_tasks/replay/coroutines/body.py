@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import sys
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from contextlib import AbstractContextManager, suppress
@@ -167,10 +166,8 @@ class AsyncBody:
         return await value if inspect.iscoroutine(value) else value
 
     def _drop(self, call: Call) -> None:
-        if self._waiters.pop(call, None) is None:
-            return
-        causes = [each for each in (sys.exception(), self._loop.last_error) if each is not None]
-        self._side.drop(call, causes)
+        if self._waiters.pop(call, None) is not None:
+            self._side.drop(call, self._loop.causes())
 
     def _turn(self) -> tuple[Any, BaseException | None] | None:
         """Returns how the body has ended, or None if it has to wait."""

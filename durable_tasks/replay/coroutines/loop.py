@@ -4,7 +4,7 @@ import asyncio
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from itertools import count
@@ -56,6 +56,8 @@ class Future(asyncio.Future[Any]):
 class Task(asyncio.Task[Any]):
     """Hashed like a `Future`. Its loop may put a cancel of it off."""
 
+    cancelled_for: Sequence[BaseException] = ()
+
     def __init__(
         self, coro: Coroutine[Any, Any, Any], loop: "BodyLoop", name: str | None, context: Context
     ) -> None:
@@ -83,6 +85,7 @@ class Task(asyncio.Task[Any]):
         return True
 
     def cancel_now(self, msg: Any = None) -> bool:
+        self.cancelled_for = self._body_loop.causes()
         with self._body_loop.cancelling(self):
             return super().cancel(msg)
 
@@ -96,7 +99,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
         self._generators: list[Any] = []
         self._prune_at = 64
         # What a task has failed with since the last outcome, and others may be cancelled for.
-        self.last_error: BaseException | None = None
+        self._last_error: BaseException | None = None
         self.puts_off: Callable[[Task], bool] = lambda task: False
         self.on_new_task: Callable[[Task], None] = lambda task: None
         # How often something has happened from outside.
@@ -172,6 +175,12 @@ class BodyLoop(asyncio.AbstractEventLoop):
         args = self._running._args if self._running else None
         return self.current_task() or (args[0] if args and isinstance(args[0], Task) else None)
 
+    def causes(self) -> list[BaseException]:
+        """What a cancel that is made now may be for. A nested group only passes one on."""
+        by = self.acting_task()
+        errors = [sys.exception(), self._last_error, *(by.cancelled_for if by else ())]
+        return [*{id(each): each for each in errors if each is not None}.values()]
+
     def take_generators(self) -> list[AsyncGenerator[Any, Any]]:
         """The async generators that have begun and not ended. For when no task is inside one."""
         self._prune()
@@ -196,12 +205,12 @@ class BodyLoop(asyncio.AbstractEventLoop):
         self._ready.extend(self._parked)
         self._parked.clear()
         self.round += 1
-        self.last_error, self.callbacks_left = None, MAX_CALLBACKS
+        self._last_error, self.callbacks_left = None, MAX_CALLBACKS
 
     def let_go(self) -> None:
         """Of what refers back to it."""
         self.puts_off, self.on_new_task = lambda task: True, lambda task: None
-        self.failed, self.last_error = [], None
+        self.failed, self._last_error = [], None
 
     def current_task(self) -> Task | None:
         task = asyncio.current_task(self)
@@ -244,7 +253,7 @@ class BodyLoop(asyncio.AbstractEventLoop):
         # Asking for it would mark it as read.
         if (error := task._exception) is not None:
             self.failed.append(task)
-            self.last_error = error
+            self._last_error = error
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         """Only a callback's error matters. The body's end sees to failures that nobody has read."""

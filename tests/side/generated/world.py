@@ -51,6 +51,7 @@ async def play(ctx):
     run = current_run.get()
     run.ctx = observed.Context(ctx, run)
     await run.world.body(run.ctx)
+    run.world.has_returned = True
     return [str(each) for each in run.ctx.seen]
 
 
@@ -70,7 +71,7 @@ class World:
         self.run = None
         # The most that any run has seen, and what the last one waited for and got by mail.
         self.seen, self.waiting, self.mail = [], {}, []
-        self.is_mended = self.was_cancelled = self.got_cancel = False
+        self.is_mended = self.was_cancelled = self.got_cancel = self.has_returned = False
         self.monotonic = 0.0
         self._may_claim, self._may_dispatch = True, False
         self._sent, self._ticks = Counter(), 0
@@ -196,6 +197,9 @@ class World:
     def _retry(self):
         """False if it is refused. Only a broken step may have failed the execution."""
         error = Execution.objects.get(id=self.handle.id).error
+        if self.has_returned and error.startswith('{"type":"StepFailed"'):
+            # A task that the body left behind awaited it, so nobody has read the failure.
+            return False
         if "PermanentError" not in error:
             raise Violation(f"the execution failed: {error}")
         first = next((n for n, each in enumerate(self.seen) if each.is_provisional), len(self.seen))
