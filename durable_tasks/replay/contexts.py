@@ -1,7 +1,6 @@
 """Taking a run's context variables along to another thread."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
@@ -24,8 +23,7 @@ def branch_off(clients: Mapping[str, Any] = {}) -> None:
     """For work that goes on beside the thread that it came from, and must not use its clients."""
     move_in()
     for alias in caches:
-        if alias in clients:
-            caches[alias] = clients[alias]
-        else:
-            with suppress(AttributeError):
-                del caches[alias]
+        # Set first in any case, since deleting one that is not there costs an exception.
+        caches[alias] = clients.get(alias)  # type: ignore[assignment]
+        if alias not in clients:
+            del caches[alias]

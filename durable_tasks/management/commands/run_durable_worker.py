@@ -25,6 +25,8 @@ from durable_tasks.worker.worker import DEFAULT_CONCURRENCY, DEFAULT_SHUTDOWN_TI
 
 # In seconds. Short, since the unfinished steps run on meanwhile.
 _FLUSH_TIMEOUT = 1.5
+# In new objects. Python's own threshold is 700 or 2,000.
+_COLLECT_EVERY = 20_000
 
 
 class Command(BaseCommand):
@@ -124,8 +126,7 @@ class Command(BaseCommand):
             announce=lifeline.announce if lifeline else lambda worker_id: None,
         )
         if self._owns_process:
-            # Every full collection would walk all of Django and the project, with no task running.
-            gc.freeze()
+            _spare_the_collector()
         if lifeline:
             lifeline.serve(worker)
             if flags.reload:
@@ -184,3 +185,12 @@ def _show_log(verbosity: int) -> None:
                     of_tasks.setLevel(min(logging.INFO, logging.root.level))
     if verbosity != 1 or logger.level == logging.NOTSET:
         logger.setLevel({0: logging.WARNING, 1: logging.INFO}.get(verbosity, logging.DEBUG))
+
+
+def _spare_the_collector() -> None:
+    # Every full collection would walk all of Django and the project, with no task running.
+    gc.freeze()
+    young, *older = gc.get_threshold()
+    if young:
+        # Calls that wait for one commit would outlive a few collections, and cause full ones.
+        gc.set_threshold(max(young, _COLLECT_EVERY), *older)

@@ -61,9 +61,11 @@ class Task(asyncio.Task[Any]):
     def __init__(
         self, coro: Coroutine[Any, Any, Any], loop: "BodyLoop", name: str | None, context: Context
     ) -> None:
-        self._number, self._body_loop, self.context = next(loop.numbers), loop, context
-        self.creator = loop.current_task()
+        self._body_loop, self.context, self.creator = loop, context, loop.current_task()
+        # asyncio files it in one weak set for the process, where all runs' numbers would collide.
+        self._number = object.__hash__(self)
         super().__init__(coro, loop=loop, name=name, context=context)
+        self._number = next(loop.numbers)
 
     def __hash__(self) -> int:
         return self._number
