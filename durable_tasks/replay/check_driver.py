@@ -17,7 +17,7 @@ from durable_tasks.exceptions import DurableTaskError, ReplayMismatch
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import BackOff, Command, EndRun, Finish, Reply, Save
 from durable_tasks.protocol.parts import Address
-from durable_tasks.protocol.records import Record, SubscribeRecord
+from durable_tasks.protocol.records import PatchRecord, Record, SubscribeRecord
 from durable_tasks.replay.core.calls import Call, PatchCall
 from durable_tasks.replay.core.steps import StepCall
 from durable_tasks.replay.core.waits import WaitCall
@@ -54,7 +54,9 @@ class CheckDriver(Driver):
         self.finding: Finding | None = None
         self.new_step: Address | None = None
         self._may_pass = sum(r.id < 0 for r in claim.history.values()) < _NEW_STEPS_PASSED
-        self._ahead = {at: r for at, r in self.replay.ahead().items() if r.id > 0}
+        self._ahead = {
+            at: r for at, r in claim.history.items() if r.id > 0 and type(r) is not PatchRecord
+        }
         self._latest = max((r.id for r in self._ahead.values()), default=0)
         self._open_ahead = sum(r.is_open for r in self._ahead.values())
         self._branches = branches

@@ -33,9 +33,9 @@ class Replay:
         self._advanced = False
         self._occurrences: dict[str, int] = {}
         self._reports = 0
-        self._last_recorded: int | None = None
-        if claim.history:
-            self._last_recorded = max((each.id for each in self.ahead().values()), default=None)
+        # A patch says nothing of how far a run got.
+        ids = [each.id for each in claim.history.values() if type(each) is not PatchRecord]
+        self._last_recorded = max(ids) if ids else None
         self._last_visited = (0, 0)
         # Set for an async body, whose outcomes come in their turns and not as its calls are made.
         self.takes_turns = False
@@ -64,10 +64,6 @@ class Replay:
     def leaves_open(self) -> bool:
         """Whether some record that an earlier run left open may still be so."""
         return self.cancelled or any(each.is_open for each in self.unvisited.values())
-
-    def ahead(self) -> dict[Address, Record]:
-        """`unvisited`, less the patches, which say nothing of how far a run got."""
-        return {at: r for at, r in self.unvisited.items() if type(r) is not PatchRecord}
 
     def next_address(self, key: str) -> Address:
         if type(key) is not str or key not in self._occurrences:

@@ -59,7 +59,7 @@ def _as_stored(claim: Claim, address: Address) -> tuple[Register, WaitRecord] | 
     # One that `retry()` has reopened has no deadline until the body gives it one again.
     if (branches and record.event_names is None) or any(b.moves_on_after_win for b in branches):
         return None
-    last_turn = max(each.turn or 0 for each in claim.history.values())
+    last_turn = max([each.turn or 0 for each in claim.history.values()])
     if last_turn and claim.cancellation:
         # The body may have got `Cancelled` here too, just before a crash.
         return None
