@@ -45,7 +45,7 @@ DIRECT = {
         absurd(160, clients=2, batch_size=10),
         dbos(120, threads=2),
     ],
-    "gathered": [*OURS["gathered"], dbos(12, threads=2)],
+    "gathered": [*OURS["gathered"], dbos(12, threads=4)],
     "wake-ups": [
         *OURS["wake-ups"],
         absurd(1_000, clients=2, batch_size=50),
