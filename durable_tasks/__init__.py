@@ -1,7 +1,7 @@
 """Durable workflows for Django, with no server but PostgreSQL."""
 
 from durable_tasks.client.emitting import aemit, emit, emit_many
-from durable_tasks.client.handle import ExecutionHandle, get_execution
+from durable_tasks.client.handle import ExecutionHandle, Receipt, get_execution
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.scheduling import schedule, unschedule
 from durable_tasks.client.step_info import StepInfo, current_step
@@ -13,9 +13,11 @@ from durable_tasks.exceptions import (
     Cancelled,
     DurableTaskError,
     ExecutionCancelled,
+    ExecutionEnded,
     ExecutionFailed,
     ExecutionNotFound,
     InvalidFilter,
+    NotAnswered,
     PermanentError,
     ReplayMismatch,
     RetryAfter,
@@ -25,6 +27,7 @@ from durable_tasks.exceptions import (
     StepFailed,
     StepTimeout,
     SubscriptionClosed,
+    TooManyMessages,
     UsageError,
     WaitTimeout,
 )
@@ -61,6 +64,7 @@ __all__ = [
     "Event",
     "EventFilter",
     "ExecutionCancelled",
+    "ExecutionEnded",
     "ExecutionFailed",
     "ExecutionHandle",
     "ExecutionInfo",
@@ -70,8 +74,10 @@ __all__ = [
     "Limit",
     "Mailbox",
     "Middleware",
+    "NotAnswered",
     "PermanentError",
     "Rate",
+    "Receipt",
     "ReplayMismatch",
     "Retry",
     "RetryAfter",
@@ -88,6 +94,7 @@ __all__ = [
     "Task",
     "TimedOut",
     "Timer",
+    "TooManyMessages",
     "UsageError",
     "WaitHandle",
     "WaitTimeout",

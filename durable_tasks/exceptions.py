@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from types import UnionType
 from typing import Any, Self, get_args
+from uuid import UUID
 
 
 class DurableTaskError(Exception):
@@ -165,6 +166,42 @@ class ChildFailed(RecordedOutcome):
         count = f"{len(bad)} of {len(self.outcomes)} children did not succeed; "
         first = f"execution {bad[0].execution_id} ended with {self.error_type}: {self.message}"
         return count + first if len(self.outcomes) > 1 else first
+
+
+class ExecutionEnded(RecordedOutcome):
+    """A message was sent to an execution that will read no more. `status` is None if it is gone."""
+
+    def __init__(self, execution_id: UUID, status: str | None) -> None:
+        super().__init__(execution_id, status)
+        self.execution_id = execution_id
+        self.status = status
+
+    def __str__(self) -> str:
+        state = {"succeeded": "has succeeded", "cancelled": "was cancelled"}
+        return (
+            f"execution {self.execution_id} {state.get(self.status or '', 'does not exist')}, so "
+            "it reads no message. To start another in that case, use "
+            "task.using(dedupe_key=..., dedupe_while='live').send(event, ...)."
+        )
+
+
+class TooManyMessages(RecordedOutcome):
+    """A message was refused, because its execution has too much that it has not read."""
+
+    def __init__(self, execution_id: UUID, limit: str) -> None:
+        super().__init__(execution_id, limit)
+        self.execution_id = execution_id
+        self._limit = limit
+
+    def __str__(self) -> str:
+        return (
+            f"this would take what execution {self.execution_id} has not read past {self._limit}. "
+            "Send it again later, and check that a worker runs and that the task waits for it."
+        )
+
+
+class NotAnswered(DurableTaskError):
+    """The execution that had a message has ended for good without replying to it."""
 
 
 class StepTimeout(DurableTaskError, TimeoutError):

@@ -46,6 +46,8 @@ class Kind(TextChoices):
     WAIT_FOR_SOME = "wait_for_some"
     CONTINUE = "continue"
     PATCHED = "patched"
+    SEND = "send"
+    REPLY = "reply"
 
 
 class Outcome(TextChoices):
@@ -90,3 +92,4 @@ class Job(TextChoices):
     SCHEDULE = "schedule"
     GROUPING = "grouping"
     PRUNING = "pruning"
+    MESSAGES = "messages"

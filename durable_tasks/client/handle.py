@@ -1,31 +1,34 @@
 """Following and steering an execution from outside."""
 
 import asyncio
-import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import scope
+from durable_tasks.client import emitting, scope
+from durable_tasks.client.polling import Poll, refuse_to_stall
+from durable_tasks.events.base import Event
 from durable_tasks.exceptions import (
     ExecutionCancelled,
     ExecutionFailed,
     ExecutionNotFound,
     InvalidValue,
-    UsageError,
+    NotAnswered,
 )
 from durable_tasks.parsing import check_flag, show
+from durable_tasks.protocol.messages import NewMessage
 from durable_tasks.protocol.outcomes import Finished
 from durable_tasks.states import ENDED, Status
 from durable_tasks.storage import outbox
 from durable_tasks.storage.control import cancels, requests, retries
+from durable_tasks.storage.dispatch import messages
 from durable_tasks.storage.executions import progress, reads
 from durable_tasks.storage.executions.status import Cancel
+from durable_tasks.storage.messages import replies, sending
 from durable_tasks.storage.postgres import db
 from durable_tasks.values.codec import decode
-from durable_tasks.values.durations import Duration, to_timedelta
+from durable_tasks.values.durations import Duration
 from durable_tasks.values.errors import ErrorInfo, clean_text
 
 R_co = TypeVar("R_co", covariant=True)
@@ -63,10 +66,12 @@ class ExecutionHandle(Generic[R_co]):
         scope.refuse_in_body(
             "Blocking on result()", "Wait for the handle with ctx.wait_for_any(key, done=handle)."
         )
-        pauses = self._pauses(timeout)
-        while (summary := self._ended()) is None:
-            time.sleep(next(pauses))
-        return self._unwrap(summary)
+        return self._unwrap(self._poll(timeout).until(self._ended))
+
+    def send(self, event: Event, dedupe_key: str | None = None) -> "Receipt[R_co]":
+        """Send an event to this execution alone, in the caller's transaction."""
+        scope.refuse_in_body("send()", "Use ctx.send(key, execution, event), or call it in a step.")
+        return send_message(NewMessage(self.id, emitting.prepare(event, dedupe_key)))
 
     def cancel(self, reason: str = "", force: bool = False) -> bool:
         """Cancel it; with `force`, without running any more of its code.
@@ -105,46 +110,23 @@ class ExecutionHandle(Generic[R_co]):
         return await sync_to_async(self.status)()
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
-        pauses = self._pauses(timeout)
-        while (summary := await sync_to_async(self._ended)()) is None:
-            await asyncio.sleep(next(pauses))
-        return self._unwrap(summary)
+        return self._unwrap(await self._poll(timeout).auntil(self._ended))
 
     async def acancel(self, reason: str = "", force: bool = False) -> bool:
         return await sync_to_async(self.cancel)(reason, force)
 
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
-        """Growing pauses between looks, until the time is up."""
-        patience = None if timeout is None else to_timedelta(timeout, "timeout").total_seconds()
-        started = time.monotonic()
+    async def asend(self, event: Event, dedupe_key: str | None = None) -> "Receipt[R_co]":
+        return await sync_to_async(self.send)(event, dedupe_key)
 
-        def pauses() -> Iterator[float]:
-            while True:
-                waited = time.monotonic() - started
-                if patience is not None and waited >= patience:
-                    raise TimeoutError(f"Execution {self.id} has not ended within {timeout}.")
-                pause = min(max(waited / 10, 0.005), 0.5)
-                yield pause if patience is None else min(pause, patience - waited)
-
-        return pauses()
+    def _poll(self, timeout: Duration | None) -> Poll:
+        return Poll(timeout, f"Execution {self.id} has not ended", shortest_pause=0.005)
 
     def _ended(self) -> reads.Summary | None:
         summary = reads.summary(self.id, with_result=True)
         if summary.status in ENDED:
             return summary
-        if scope.explain_stall:
-            raise UsageError(scope.explain_stall(self.id))
-        if summary.uncommitted:
-            raise UsageError(
-                f"result() could never return: execution {self.id} was started in this "
-                "transaction, and no worker sees it before that commits. Call result() after the "
-                "atomic block. In a test, use the `durable` fixture and durable.drain()."
-            )
-        if summary.frozen:
-            raise UsageError(
-                f"result() could never return: this transaction's snapshot will not show the end "
-                f"of execution {self.id}. Call result() outside the atomic block."
-            )
+        it = f"execution {self.id}"
+        refuse_to_stall(self.id, summary, made=f"{it} was started", awaited=f"the end of {it}")
         return None
 
     def _unwrap(self, summary: reads.Summary) -> R_co:
@@ -155,6 +137,74 @@ class ExecutionHandle(Generic[R_co]):
             raise ExecutionFailed(error.type, error.message)
         result: R_co = decode(summary.result)
         return result
+
+
+class Receipt(Generic[R_co]):
+    """Stands for one message, wherever it moves."""
+
+    __slots__ = ("_execution", "_id", "_may_move")
+
+    def __init__(self, id: int, execution: ExecutionHandle[R_co], *, may_move: bool) -> None:
+        self._id = id
+        self._execution = execution
+        self._may_move = may_move
+
+    def __repr__(self) -> str:
+        return f"<Receipt of message {self._id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Receipt) and other._id == self._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    @property
+    def execution(self) -> ExecutionHandle[R_co]:
+        """The execution that has the message. On an event loop, the one that had it when last seen."""
+        if self._may_move and not asyncio._get_running_loop():
+            self._look(with_reply=False)
+        return self._execution
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """Wait for the value of `ctx.reply`. Raises `NotAnswered` if there will be none."""
+        scope.refuse_in_body("Blocking on result()", "Have the other task send a message back.")
+        return decode(self._poll(timeout).until(self._reply))
+
+    async def aexecution(self) -> ExecutionHandle[R_co]:
+        return await sync_to_async(lambda: self.execution)()
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        return decode(await self._poll(timeout).auntil(self._reply))
+
+    def _poll(self, timeout: Duration | None) -> Poll:
+        return Poll(timeout, f"Message {self._id} has not been answered", shortest_pause=0.001)
+
+    def _look(self, *, with_reply: bool) -> replies.Fate:
+        fate = replies.fate(self._id, with_reply=with_reply)
+        if fate.execution_id != self._execution.id:
+            self._execution = ExecutionHandle(fate.execution_id)
+        return fate
+
+    def _reply(self) -> str | None:
+        fate = self._look(with_reply=True)
+        if fate.reply is not None:
+            return fate.reply
+        if not fate.may_be_answered:
+            ended = "was cancelled" if fate.status == Status.CANCELLED else "succeeded"
+            without = "replying to" if fate.is_read else "reading"
+            raise NotAnswered(
+                f"execution {fate.execution_id} {ended} without {without} the message"
+            )
+        refuse_to_stall(fate.execution_id, fate, made="the message was sent", awaited="the reply")
+        return None
+
+
+def send_message(message: NewMessage) -> Receipt[Any]:
+    message_id, execution_id = sending.send(message)
+    messages.deliver_after_commit(execution_id)
+    created = message._replace(execution_id=execution_id).started_it
+    handle: ExecutionHandle[Any] = ExecutionHandle(execution_id, created=created)
+    return Receipt(message_id, handle, may_move=message.start is not None)
 
 
 def _would_stall_others(summary: reads.Summary) -> bool:
@@ -168,14 +218,18 @@ def check_reason(reason: object) -> str:
     return clean_text(reason[:_MAX_REASON])
 
 
-def get_execution(id: UUID | str) -> ExecutionHandle[Any]:
-    """The handle of an existing execution."""
+def read_id(id: UUID | str) -> UUID:
     try:
-        execution_id = id if isinstance(id, UUID) else UUID(id.strip())
+        return id if isinstance(id, UUID) else UUID(id.strip())
     except (AttributeError, TypeError, ValueError):
         raise ExecutionNotFound(
             f"{show(id)} is not an execution's id. Pass the UUID in handle.id, or its text."
         ) from None
+
+
+def get_execution(id: UUID | str) -> ExecutionHandle[Any]:
+    """The handle of an existing execution."""
+    execution_id = read_id(id)
     # A body must get the same on every replay, also once that execution has been pruned.
     if not scope.in_body.get():
         reads.summary(execution_id)

@@ -21,6 +21,7 @@ class Options:
     delay: Moment | None = None
     dedupe_key: str | None = None
     dedupe_while: DedupeWhile = "kept"
+    message_key: str | None = None
     tags: dict[str, str | int] | None = None
     detached: bool = False
     debounce: Debounce | None = None
@@ -60,6 +61,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "delay": to_moment,
     "dedupe_key": check_name,
     "dedupe_while": _dedupe_while,
+    "message_key": check_name,
     "tags": check_tags,
     "detached": check_flag,
     "debounce": _debounce,

@@ -19,12 +19,14 @@ from uuid import UUID
 
 from asgiref.sync import sync_to_async
 
-from durable_tasks.client import middleware, scope, signatures
-from durable_tasks.client.handle import ExecutionHandle
+from durable_tasks.client import emitting, middleware, scope, signatures
+from durable_tasks.client.handle import ExecutionHandle, Receipt, send_message
 from durable_tasks.client.options import DedupeWhile, Options
 from durable_tasks.client.rules import Rules
+from durable_tasks.events.base import Event
 from durable_tasks.exceptions import InvalidArguments, InvalidValue, UsageError
 from durable_tasks.parsing import show
+from durable_tasks.protocol.messages import NewMessage, Start
 from durable_tasks.protocol.parts import NewExecution
 from durable_tasks.storage.executions import debounce, limits, starts
 from durable_tasks.values.codec import encode_arguments
@@ -75,6 +77,7 @@ class Task(Generic[P, R_co]):
         priority: int | None = None,
         dedupe_key: str | None = None,
         dedupe_while: DedupeWhile | None = None,
+        message_key: str | None = None,
         tags: Mapping[str, str | int | UUID] | None = None,
         detached: bool | None = None,
         debounce: Debounce | None = None,
@@ -87,6 +90,7 @@ class Task(Generic[P, R_co]):
             priority=priority,
             dedupe_key=dedupe_key,
             dedupe_while=dedupe_while,
+            message_key=message_key,
             tags=tags,
             detached=detached,
             debounce=debounce,
@@ -102,6 +106,22 @@ class Task(Generic[P, R_co]):
 
     async def astart(self, /, *args: P.args, **kwargs: P.kwargs) -> ExecutionHandle[R_co]:
         return await sync_to_async(self.start)(*args, **kwargs)
+
+    def send(self, event: Event, /, *args: P.args, **kwargs: P.kwargs) -> Receipt[R_co]:
+        """Send to the live execution with this dedupe key, or start one with these arguments."""
+        scope.refuse_in_body("send()", "Call it in a step.")
+        key = self._options.dedupe_key
+        if key is None or self._options.dedupe_while != "live":
+            raise UsageError(
+                f"send() needs the key of an execution of {self.name}. Write "
+                "task.using(dedupe_key=..., dedupe_while='live').send(event, ...)."
+            )
+        new = emitting.prepare(event, self._options.message_key)
+        execution = self._describe(args, kwargs)
+        return send_message(NewMessage(execution.id, new, Start(execution, key)))
+
+    async def asend(self, event: Event, /, *args: P.args, **kwargs: P.kwargs) -> Receipt[R_co]:
+        return await sync_to_async(self.send)(event, *args, **kwargs)
 
     def start_many(self, arguments: Iterable[tuple[Any, ...]], /) -> list[ExecutionHandle[R_co]]:
         """Start an execution for each tuple of arguments: all of them, or none."""
@@ -128,6 +148,11 @@ class Task(Generic[P, R_co]):
         return execution if holder == execution.id else execution._replace(id=holder)
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewExecution:
+        if self._options.message_key is not None:
+            raise InvalidValue("message_key= goes with send(). To dedupe a start, use dedupe_key=.")
+        return self._describe(args, kwargs)
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewExecution:
         options = self._options
         if options.dedupe_key is None and options.dedupe_while == "live":
             raise InvalidValue("dedupe_while='live' does nothing alone. Give a dedupe_key too.")

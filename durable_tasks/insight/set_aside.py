@@ -22,6 +22,7 @@ _WORDS = {
     Job.DEADLINE: "The deadline of",
     Job.GROUPING: "The limit's key of",
     Job.PRUNING: "The pruning of",
+    Job.MESSAGES: "A message to",
 }
 _MESSAGES = {
     outbox.CANCEL: "The request to cancel",

@@ -5,6 +5,7 @@ from durable_tasks.models.confirmation import Confirmation
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
+from durable_tasks.models.message import Message
 from durable_tasks.models.numbering import Numbering
 from durable_tasks.models.postponed_delivery import PostponedDelivery
 from durable_tasks.models.progress import Progress
@@ -21,6 +22,7 @@ __all__ = [
     "EmittedEvent",
     "Execution",
     "FailedAttempt",
+    "Message",
     "Numbering",
     "PostponedDelivery",
     "Progress",

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from durable_tasks.events.base import decode_event, event_class
 from durable_tasks.events.filters import EventFilter
+from durable_tasks.protocol import messages
 from durable_tasks.protocol.outcomes import StepFinished, read_ends
 from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.verdict import Arrival
@@ -28,6 +29,18 @@ class BranchResult(NamedTuple):
     ordinal: int | None
     event_name: str | None
     payload: str | None
+    # The id of a message. It has an ordinal only if a subscription keeps it as its first match.
+    message: int | None = None
+
+    def dump(self) -> dict[str, Any]:
+        stored = self._asdict()
+        if self.message is None:
+            del stored["message"]
+        return stored
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "BranchResult":
+        return cls._make([*map(stored.__getitem__, cls._fields[:-1]), stored.get("message")])
 
 
 @dataclass
@@ -115,7 +128,10 @@ class BringsEvent(Branch):
     def decode(self, result: BranchResult) -> Any:
         name, own = result.event_name or "", self.filter
         cls = own.event_class if own and own.name == name else event_class(name)
-        return decode_event(cls, result.payload or "")
+        event = decode_event(cls, result.payload or "")
+        if result.message:
+            messages.remember(event, result.message)
+        return event
 
 
 class BringsEnd(Branch):

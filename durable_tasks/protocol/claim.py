@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from durable_tasks.protocol import messages
 from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import Record
 from durable_tasks.signals import ExecutionInfo
@@ -29,6 +30,7 @@ class Claim:
     limit_group: str | None
     rate_group: str | None
     debounced: bool
+    dedupe_key: str | None
     # False while its arguments or its history, being large, are still to be loaded.
     is_loaded: bool
     is_first: bool
@@ -52,6 +54,10 @@ class Claim:
     def info(self) -> ExecutionInfo:
         id_, name, queue = self.execution_id, self.task_name, self.queue
         return ExecutionInfo(id_, name, queue, self.created_at, self.attempt, self.parent_id)
+
+    @property
+    def key_id(self) -> UUID | None:
+        return None if self.dedupe_key is None else messages.key_id(self.task_name, self.dedupe_key)
 
     def locate(self, address: Address) -> dict[str, Any]:
         return address.within(self.execution_id, self.continuation)

@@ -1,13 +1,14 @@
 """What a run can ask of storage, and the replies that it can get. `runs.commit` applies them."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 from uuid import UUID
 
 from durable_tasks.protocol.branches import Branch
 from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.messages import NewMessage
 from durable_tasks.protocol.parts import Address, Interest, NewEvent, NewExecution
 from durable_tasks.protocol.records import Record, StepRecord, WaitRecord
 from durable_tasks.protocol.sizes import ROW
@@ -91,6 +92,28 @@ class Emit(Save):
 
 
 @dataclass(slots=True, eq=False)
+class Send(Save):
+    """If the message is refused, the record that is stored says why."""
+
+    message: NewMessage
+
+    @property
+    def size(self) -> int:
+        return len(self.message.event.payload)
+
+
+@dataclass(slots=True, eq=False)
+class SaveReply(Save):
+    # None for a broadcast event, which has nobody to answer.
+    message_id: int | None
+    value: str
+
+    @property
+    def size(self) -> int:
+        return len(self.value)
+
+
+@dataclass(slots=True, eq=False)
 class Subscribe(Save):
     interest: Interest
 
@@ -141,6 +164,8 @@ class Register(Command):
     suspends: bool = False
     # Nobody waits for it any more. Unless it has an outcome, close it.
     closes: bool = False
+    # False if the body might not get its outcome. It then stays open rather than take a message.
+    takes_messages: bool = True
 
     @property
     def size(self) -> int:
@@ -159,6 +184,8 @@ class Look(Command):
     # What it found: those that could settle, earliest first, and when time alone may change that.
     ready: list[Register] = field(default_factory=list)
     again_in: timedelta | None = None
+    # Those for which it found a message.
+    with_messages: Collection[Register] = ()
 
     @property
     def size(self) -> int:

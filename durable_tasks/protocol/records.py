@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, Self
 from uuid import UUID
 
+from durable_tasks.exceptions import ExecutionEnded, TooManyMessages
 from durable_tasks.protocol.branches import Branch, BranchResult, decode_all
 from durable_tasks.protocol.outcomes import TimedOut, Winner, step_result
 from durable_tasks.protocol.parts import Interest, to_json
@@ -195,6 +196,52 @@ class EmitRecord(Record):
         return str(json.loads(self.detail or "")["event_name"])
 
 
+class SendRecord(Record):
+    """It has failed if the message was refused."""
+
+    KIND, ONCE_MADE = Kind.SEND, "sent"
+
+    @classmethod
+    def of(
+        cls, event_name: str, target: UUID, refusal: ExecutionEnded | TooManyMessages | None = None
+    ) -> Self:
+        detail = to_json({"event_name": event_name, "target": target})
+        if refusal is None:
+            return cls.new(detail=detail)
+        error = ErrorInfo(type(refusal).__name__, str(refusal)).dumps(args=refusal.args)
+        return cls.new(status=Outcome.FAILED, error=error, detail=detail)
+
+    @property
+    def sent(self) -> tuple[str, str]:
+        """The event's name, and the id of the execution."""
+        stored = json.loads(self.detail or "")
+        return stored["event_name"], stored["target"]
+
+    @property
+    def refusal(self) -> ExecutionEnded | TooManyMessages | None:
+        if self.status != Outcome.FAILED or not self.error:
+            return None
+        target, why = json.loads(self.error)["args"]
+        has_ended = ErrorInfo.loads(self.error).type == ExecutionEnded.__name__
+        return (ExecutionEnded if has_ended else TooManyMessages)(UUID(target), why)
+
+
+class ReplyRecord(Record):
+    """The value is stored with the message."""
+
+    KIND = Kind.REPLY
+
+    @classmethod
+    def of(cls, message_id: int | None) -> Self:
+        return cls.new(detail=to_json({"message": message_id}))
+
+    @property
+    def message_id(self) -> int | None:
+        """None for a broadcast event."""
+        message_id: int | None = json.loads(self.detail or "")["message"]
+        return message_id
+
+
 class NowRecord(Record):
     KIND = Kind.NOW
 
@@ -233,7 +280,10 @@ class ContinueRecord(Record):
 
 
 class EventRecord(Record):
-    """No call, but what a subscription received. Its result is the payload."""
+    """No call, but what a subscription received. Its result is the payload.
+
+    If that is a message, its detail is the message's id.
+    """
 
     KIND, ONCE_MADE = Kind.EVENT, "received"
 
@@ -265,7 +315,7 @@ class WaitRecord(Record):
         return cls.new(
             status=status,
             detail=detail and to_json(detail),
-            result=None if results is None else to_json([each._asdict() for each in results]),
+            result=None if results is None else to_json([each.dump() for each in results]),
             error=closed_key,
             fingerprint="" if event_names is None else to_json(event_names),
         )
@@ -281,8 +331,7 @@ class WaitRecord(Record):
     @property
     def results(self) -> list[BranchResult]:
         """Its winners, in the order of arrival."""
-        stored, fields = json.loads(self.result or "[]"), BranchResult._fields
-        return [BranchResult(*map(each.__getitem__, fields)) for each in stored]
+        return [BranchResult.load(each) for each in json.loads(self.result or "[]")]
 
     @property
     def closed_key(self) -> str | None:

@@ -11,6 +11,9 @@ class Arrival(NamedTuple):
     at: datetime
     # Its place in the order of dispatch. One without, such as a timer, is ranked by `at`.
     sequence: int | None = None
+    # Of a message: its place among the wait's others, and whether an earlier event may yet come.
+    place: int = 0
+    listens: bool = False
 
 
 class Verdict(NamedTuple):
@@ -30,8 +33,8 @@ def judge(
 ) -> Verdict:
     """Pick the first `needed` branches. Settled with fewer means that the wait timed out.
 
-    Events rank by dispatch, then by the order of listing. Against a timer or the deadline
-    they rank by when they were emitted, however late the worker is.
+    Events rank by dispatch, then by the order of listing. Against a timer, a message or the
+    deadline they rank by when they were emitted, however late the worker is.
     """
     in_time = [
         (position, arrival)
@@ -39,11 +42,11 @@ def judge(
         if arrival and (deadline is None or arrival.at <= deadline)
     ]
     events = sorted((a.sequence, p, a.at) for p, a in in_time if a.sequence is not None)
-    timers = sorted((a.at, p) for p, a in in_time if a.sequence is None)
-    still_listening = None in branches
+    timers = sorted((a.at, a.place, p) for p, a in in_time if a.sequence is None)
+    still_listening = any(arrival is None or arrival.listens for arrival in branches)
 
     winners: list[int] = []
-    for moment, timer in [*timers, (deadline, None)]:
+    for moment, _, timer in [*timers, (deadline, 0, None)]:
         winners += [p for _, p, at in events if moment is None or at <= moment]
         events = [event for event in events if moment is not None and event[2] > moment]
         if len(winners) >= needed:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, overload
 from uuid import UUID
 
+from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.task import Task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
@@ -97,6 +98,13 @@ class AsyncContext(_AsyncCaller):
     async def sleep(self, key: str, until: When) -> None: ...
     async def timer(self, key: str, at: When) -> Timer: ...
     async def emit(self, key: str, event: Event) -> None: ...
+    async def send(
+        self,
+        key: str,
+        execution: ExecutionHandle[Any] | AsyncChildHandle[Any] | UUID | str,
+        event: Event,
+    ) -> None: ...
+    async def reply(self, key: str, message: Event, value: Any) -> None: ...
     async def subscribe(
         self, key: str, filter: EventFilter[_Ev] | type[_Ev]
     ) -> AsyncWaitHandle[_Ev]: ...

@@ -8,12 +8,15 @@ from typing import Any, NoReturn, TypeVar, cast, overload
 from uuid import UUID
 
 from durable_tasks.client import emitting, scope
+from durable_tasks.client.handle import ExecutionHandle, read_id
 from durable_tasks.client.step_info import encode_report
 from durable_tasks.client.task import Task
 from durable_tasks.events.base import Event
 from durable_tasks.events.filters import EventFilter
-from durable_tasks.exceptions import Cancelled
-from durable_tasks.protocol.commands import Continue, Emit, Save
+from durable_tasks.exceptions import Cancelled, UsageError
+from durable_tasks.parsing import show
+from durable_tasks.protocol import messages
+from durable_tasks.protocol.commands import Continue, Emit, Save, SaveReply, Send
 from durable_tasks.protocol.outcomes import TimedOut, Winner
 from durable_tasks.protocol.parts import Address, Interest
 from durable_tasks.protocol.records import (
@@ -23,6 +26,8 @@ from durable_tasks.protocol.records import (
     ListenRecord,
     NowRecord,
     RaceRecord,
+    ReplyRecord,
+    SendRecord,
     SleepRecord,
     SomeRecord,
     SubscribeRecord,
@@ -32,11 +37,21 @@ from durable_tasks.protocol.records import (
 from durable_tasks.replay import races
 from durable_tasks.replay.caller import Caller
 from durable_tasks.replay.core.calls import SaveCall, SubscribeCall
+from durable_tasks.replay.core.messages import SendCall
 from durable_tasks.replay.core.steps import Policy
 from durable_tasks.replay.core.waits import WaitCall
 from durable_tasks.replay.driver import Driver, Then
-from durable_tasks.replay.handles import Branch, Handle, Mailbox, Timer, WaitHandle, read_timeout
+from durable_tasks.replay.handles import (
+    Branch,
+    ChildHandle,
+    Handle,
+    Mailbox,
+    Timer,
+    WaitHandle,
+    read_timeout,
+)
 from durable_tasks.replay.logger import ReplayLogger
+from durable_tasks.values.codec import encode
 from durable_tasks.values.durations import Duration, to_moment
 from durable_tasks.values.raised import context_manager
 
@@ -99,6 +114,34 @@ class Context(Caller):
         """Emit an event, exactly once."""
         replay, new = self._driver.check("ctx.emit()"), emitting.prepare(event)
         save = Emit(replay.claim, replay.next_address(key), EmitRecord.of(new.name), new)
+        return cast(None, self._save(save))
+
+    def send(
+        self,
+        key: str,
+        execution: ExecutionHandle[Any] | ChildHandle[Any] | UUID | str,
+        event: Event,
+    ) -> None:
+        """Send an event to one execution, exactly once. Raises `ExecutionEnded`."""
+        replay = self._driver.check("ctx.send()")
+        target = read_id(
+            execution.id if isinstance(execution, ExecutionHandle | ChildHandle) else execution
+        )
+        message = messages.NewMessage(target, emitting.prepare(event))
+        record = SendRecord.of(message.event.name, target)
+        call = SendCall(Send(replay.claim, replay.next_address(key), record, message))
+        return cast(None, self._driver.perform(call))
+
+    def reply(self, key: str, message: Event, value: Any) -> None:
+        """Answer a message that a wait returned. For a broadcast event it does nothing."""
+        replay = self._driver.check("ctx.reply()")
+        if not isinstance(message, Event):
+            raise UsageError(
+                f"ctx.reply({key!r}, ...) got {show(message)}, not a message. Pass the event that "
+                "the wait returned; after a race, that is winner.event."
+            )
+        id_, stored = messages.id_of(message), encode(value, "reply")
+        save = SaveReply(replay.claim, replay.next_address(key), ReplyRecord.of(id_), id_, stored)
         return cast(None, self._save(save))
 
     def subscribe(self, key: str, filter: EventFilter[Ev] | type[Ev]) -> WaitHandle[Ev]:

@@ -5,6 +5,7 @@
     dispatch/     taking events from the outbox to their subscriptions
     control/      cancel and retry
     waits/        subscriptions, and registration, which picks a race's winner
+    messages/     sending to one execution, replies, and handing on what it leaves unread
     executions/   starting one, its status, and the limits that hold it back
     postgres/     connections, statements and the clock
 

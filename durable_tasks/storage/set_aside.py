@@ -41,7 +41,7 @@ RETURNING item, attempts
 
 _TABLES = (
     "emittedevent execution postponeddelivery schedule step subscription trigger"
-    " failedattempt progress burst"
+    " failedattempt progress burst message"
 )
 _LOCK_TABLES = "LOCK TABLE {} IN ROW EXCLUSIVE MODE".format(
     ", ".join(f"durable_tasks_{table}" for table in _TABLES.split())
@@ -65,6 +65,7 @@ _STILL_TO_DO = {
     ),
     Job.GROUPING: f"{_EXECUTION} AND starts_with(parked_behind, 'ungrouped ') IS TRUE",
     Job.PRUNING: f"{_EXECUTION} AND (finished_at IS NOT NULL) IS TRUE",
+    Job.MESSAGES: "durable_tasks_message WHERE execution_id = aside.item::uuid AND pending",
 }
 
 IS_STILL_TO_DO = "CASE aside.job {} END".format(

@@ -12,7 +12,7 @@ from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.exceptions import InvalidValue, UsageError
 from durable_tasks.parsing import show
 from durable_tasks.storage import set_aside
-from durable_tasks.storage.dispatch import dispatching, look_backs, postponed
+from durable_tasks.storage.dispatch import dispatching, look_backs, messages, postponed
 from durable_tasks.storage.executions import limits
 from durable_tasks.storage.postgres import clock, db, schema
 from durable_tasks.storage.runs import claims, grouping
@@ -151,7 +151,10 @@ def _dispatch(served: claims.Scope) -> bool:
         pass
     while agenda.has_postponed and postponed.deliver():
         pass
+    while agenda.has_messages and messages.deliver():
+        pass
     timers.fire_all(agenda, served.task_names)
     if agenda.is_due(agenda.next_retry):
         set_aside.tidy()
-    return bool(grouping.group_here(served)) or agenda.has_work or agenda.has_postponed
+    had_work = agenda.has_work or agenda.has_postponed or agenda.has_messages
+    return bool(grouping.group_here(served)) or had_work

@@ -1,7 +1,7 @@
 """Delivers events, performs look-backs and fires timers."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 
 from durable_tasks import conf
@@ -9,6 +9,7 @@ from durable_tasks.client import scheduling
 from durable_tasks.storage import set_aside
 from durable_tasks.storage.dispatch import dispatching, look_backs
 from durable_tasks.storage.upkeep import declarations, moves, refreshes, schedules, timers
+from durable_tasks.worker.follow_up import FollowUp
 from durable_tasks.worker.service import Presence, Service
 
 # When work is due that this worker could not do, because another is at it.
@@ -26,12 +27,10 @@ _REFRESH_PACE = 0.5
 
 
 class Dispatcher(Service):
-    def __init__(
-        self, presence: Presence, limited: Collection[str], on_postponed: Callable[[], None]
-    ) -> None:
+    def __init__(self, presence: Presence, limited: Collection[str], follow_up: FollowUp) -> None:
         super().__init__("dispatcher", presence)
         self._limited = limited
-        self._on_postponed = on_postponed
+        self._follow_up = follow_up
         self._poll = conf.get().poll_interval.total_seconds()
         self._pause = _RETRY_SOON
         self._code = scheduling.declarations()
@@ -59,7 +58,9 @@ class Dispatcher(Service):
 
         agenda = timers.agenda(task_names)
         if agenda.has_postponed:
-            self._on_postponed()
+            self._follow_up.deliver()
+        if agenda.has_messages:
+            self._follow_up.deliver_messages()
         retry_is_due = agenda.is_due(agenda.next_retry)
         if not agenda.has_work and not retry_is_due and self.presence.declared:
             self._pause, self._is_idle = _RETRY_SOON, True

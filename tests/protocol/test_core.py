@@ -22,7 +22,7 @@ NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 def replay_of(history=()):
     fields = (uuid4(), "task", "default", "", NOW, 1, 0, 0, None, "", None, None, None, None)
-    return Replay(Claim(*fields, False, True, True, NOW, 1, 0, dict(history)))
+    return Replay(Claim(*fields, False, None, True, True, NOW, 1, 0, dict(history)))
 
 
 def start_step(replay, key, *args):

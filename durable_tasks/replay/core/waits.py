@@ -19,6 +19,8 @@ from durable_tasks.values.durations import Moment
 
 class WaitCall(Call):
     kind: type[WaitRecord]
+    # Whether a look has found a message for it.
+    has_message = False
 
     def __init__(
         self,
@@ -46,9 +48,11 @@ class WaitCall(Call):
                     check_same_event(branch.source.key, names[branch.name], now)
 
     @property
-    def changes_handles(self) -> bool:
-        """Whether its end takes an event from a mailbox or closes a subscription."""
-        return any(each.moves_on_after_win or each.closes_on_loss for each in self.branches)
+    def takes_something(self) -> bool:
+        """Whether its end takes a message or a mailbox's event, or closes a subscription."""
+        return self.has_message or any(
+            each.moves_on_after_win or each.closes_on_loss for each in self.branches
+        )
 
     def depends_on(self) -> Sequence[StepCall]:
         # A winner has ended, unless `retry()` has since reopened it.

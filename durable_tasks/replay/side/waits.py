@@ -82,10 +82,12 @@ class Waits:
         }
         board.has_news = False
         self._sent.update(waits.values())
-        if suspends and len(waits) == 1 and not wake_at:
+        if suspends and len(waits) == 1 and not (wake_at or self._is_holding_back):
             # With nothing else under way, its outcome is sure to be the next that the body gets.
             ((command, wait),) = waits.items()
-            self._settle(wait, replace(command, suspends=True, cancellable=cancellable))
+            self._settle(
+                wait, replace(command, suspends=True, cancellable=cancellable, takes_messages=True)
+            )
         elif waits:
             look = Look(board.claim, list(waits), suspends, wake_at, cancellable=cancellable)
             self.is_looking = True
@@ -93,7 +95,7 @@ class Waits:
 
     def _may_go_ahead(self, wait: WaitCall) -> bool:
         return not (
-            self._board.is_blocked(wait) or (self._is_holding_back and wait.changes_handles)
+            self._board.is_blocked(wait) or (self._is_holding_back and wait.takes_something)
         )
 
     def _looked(self, look: Look, waits: dict[Register, WaitCall], reply: Record | Reply) -> None:
@@ -103,11 +105,13 @@ class Waits:
         self._deaf.difference_update(waits.values())
         for command in look.ready:
             wait = waits[command]
+            wait.has_message |= command in look.with_messages
             if wait in self._open and not board.is_halted and self._may_go_ahead(wait):
                 command.cancellable = not wait.is_shielded
                 # Were the body to cancel such a wait before it got its outcome, an event would
                 # be lost. So it settles only when it is the next thing that the body gets.
-                self._settle(wait, command, deferred=wait.changes_handles)
+                command.takes_messages = wait.takes_something
+                self._settle(wait, command, deferred=wait.takes_something)
         self._call_off_look()
         if (delay := look.again_in) is not None:
             delay = delay if delay > timedelta(0) else min(max(-delay / 2, _SOON), _AT_LATEST)

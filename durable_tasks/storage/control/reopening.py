@@ -11,7 +11,7 @@ from durable_tasks.states import Outcome
 from durable_tasks.storage import records
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
 from durable_tasks.storage.postgres import db
-from durable_tasks.storage.waits import mailboxes, subscriptions
+from durable_tasks.storage.waits import mailboxes, subscriptions, taking
 
 Place = dict[str, Any]
 
@@ -78,7 +78,8 @@ def _listen_again(ended: Sequence[Ended]) -> None:
     for each in ended:
         wait, branches = each.record, each.branches(Outcome.TIMED_OUT, Outcome.CLOSED)
         results = wait.results if branches and isinstance(wait, WaitRecord) else []
-        ordinals = {result.branch: result.ordinal for result in results}
+        ordinals = {result.branch: result.ordinal for result in results if result.ordinal}
+        taking.put_back([x.message for x in results if x.message and not x.ordinal])
         for branch in branches:
             place = each.place(branch.source)
             if branch.moves_on_after_win and branch.name in ordinals:

@@ -188,6 +188,12 @@ def deliver_postponed(deliveries: Sequence[Delivery], executions: dict[UUID, Loc
     _wake(dict.fromkeys(receivers, _ENOUGH), receivers, executions)
 
 
+def wake(subscription_ids: Collection[int], executions: dict[UUID, Locked]) -> None:
+    """Have those that wait on these subscriptions look again. The executions are locked."""
+    receivers = _read_receivers(subscription_ids)
+    _wake(dict.fromkeys(receivers, _ENOUGH), receivers, executions)
+
+
 def _read_receivers(ids: Collection[int]) -> dict[int, _Receiver]:
     rows = db.query(_RECEIVERS, [db.array(ids)]) if ids else []
     return {row[0]: _Receiver(*row) for row in rows}

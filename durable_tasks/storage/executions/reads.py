@@ -18,11 +18,16 @@ class Summary(NamedTuple):
     frozen: bool
 
 
-# The row's age tells it from one that another server gave the same transaction id.
-_SUMMARY = """
+def is_uncommitted(xid: str) -> str:
+    """The row's age tells it from one that another server gave the same transaction id."""
+    return f"({xid} = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE"
+
+
+IS_FROZEN = "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')"
+
+_SUMMARY = f"""
 SELECT status, CASE WHEN %s::bool THEN result END, error, cancel_reason,
-    (created_xid = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE,
-    current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+    {is_uncommitted("created_xid")}, {IS_FROZEN}
 FROM durable_tasks_execution WHERE id = %s::uuid
 """
 

@@ -105,6 +105,11 @@ def insert_unless_duplicate(execution: NewExecution, key: str, *, while_live: bo
             return execution.id
 
 
+def live_holder(task_name: str, key: str) -> UUID | None:
+    holders = db.query(_HOLDERS, {"task": task_name, "key": key})
+    return holders[0][0] if holders else None
+
+
 def _is_plain(execution: NewExecution) -> bool:
     return not any(_extras(execution))
 

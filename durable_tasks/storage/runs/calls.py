@@ -13,20 +13,26 @@ from durable_tasks.protocol.commands import (
     Emit,
     Reply,
     Save,
+    SaveReply,
     SaveStep,
+    Send,
     StartChildren,
     Subscribe,
 )
-from durable_tasks.protocol.records import ListenRecord, Record
+from durable_tasks.protocol.records import ListenRecord, Record, SendRecord
 from durable_tasks.storage import outbox, records
 from durable_tasks.storage.control import cancels
+from durable_tasks.storage.dispatch import messages
 from durable_tasks.storage.executions import starts
+from durable_tasks.storage.messages import replies, sending
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.records import Stored
 from durable_tasks.storage.waits import mailboxes, registration, subscriptions
 
 
 def save(saves: Sequence[Save]) -> list[Stored]:
+    if sends := [save for save in saves if type(save) is Send]:
+        _judge(sends)
     stored = records.upsert(saves)
     new = [save for save, result in zip(saves, stored, strict=True) if result.is_new]
     _forget_crashes([save for save in new if save.claim.crashes])
@@ -61,6 +67,17 @@ def _log_failed_attempts(steps: Sequence[SaveStep]) -> None:
             if step.record.error and step.record.result is None
         ]
     )
+
+
+def _judge(sends: Sequence[Send]) -> None:
+    for send, refusal in zip(sends, sending.refusals([s.message for s in sends]), strict=True):
+        send.record = SendRecord.of(send.message.event.name, send.message.execution_id, refusal)
+
+
+def _send(sends: Sequence[Send]) -> None:
+    accepted = [send.message for send in sends if not send.record.error]
+    sending.insert(accepted)
+    messages.deliver_if_free({message.execution_id for message in accepted})
 
 
 def _subscribe(saves: Sequence[Subscribe]) -> None:
@@ -104,6 +121,8 @@ _EFFECTS: dict[type[Save], Callable[[Sequence[Any]], None]] = {
     Subscribe: _subscribe,
     CloseMailbox: _close,
     Emit: lambda saves: outbox.insert([save.event for save in saves]),
+    Send: _send,
+    SaveReply: replies.store,
     CancelChild: _cancel_children,
     Abandon: registration.abandon,
     DeliverCancel: _deliver_cancels,

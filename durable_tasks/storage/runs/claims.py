@@ -50,7 +50,7 @@ _IS_SMALL = f"octet_length(arguments) + coalesce(octet_length(captured), 0) <= {
 CLAIM_COLUMNS = f"""
 id, task_name, queue, CASE WHEN {_IS_SMALL} THEN arguments ELSE '' END, created_at, attempt,
 crashes, continuation, cancellation, cancel_reason, parent_id,
-CASE WHEN {_IS_SMALL} THEN captured END, limit_group, rate_group, debounced, {_IS_SMALL}
+CASE WHEN {_IS_SMALL} THEN captured END, limit_group, rate_group, debounced, dedupe_key, {_IS_SMALL}
 """
 
 READY = "status = 'pending' AND ready_at IS NOT NULL AND parked_behind IS NULL"

@@ -49,7 +49,7 @@ _HANDLERS: dict[type[Command], _Handler] = {
     Checkpoint: lambda checkpoints, _: calls.checkpoint(checkpoints),
     Save: lambda saves, _: [stored.record for stored in calls.save(saves)],
     Register: lambda waits, room: registration.register(waits, room),
-    Look: lambda wanted, _: looks.look(wanted),
+    Look: lambda wanted, room: looks.look(wanted, room),
     Finish: lambda finishes, _: endings.finish(finishes),
     BackOff: lambda back_offs, _: endings.back_off(back_offs),
     HandBack: lambda hand_backs, _: endings.hand_back(hand_backs),

@@ -11,6 +11,7 @@ from durable_tasks.states import Cancellation, Status
 from durable_tasks.storage import locks, outbox, records
 from durable_tasks.storage.control import reopening
 from durable_tasks.storage.executions import end_signals, status
+from durable_tasks.storage.messages import handing_on
 from durable_tasks.storage.postgres import notify
 from durable_tasks.storage.runs import calls
 from durable_tasks.storage.waits import subscriptions
@@ -39,6 +40,9 @@ def finish(finishes: Sequence[Finish]) -> None:
     ]
     status.finish(ends)
     outbox.announce_ends(f.claim.execution_id for f in finishes if f.claim.watched)
+    handing_on.after_end(
+        [f.claim for f in finishes if f.claim.dedupe_key and f.status is not Status.CANCELLED]
+    )
     # A failed execution keeps listening, so that a retry misses nothing.
     subscriptions.unsubscribe_all(
         [f.claim.execution_id for f in finishes if f.may_listen and f.status is not Status.FAILED]

@@ -20,6 +20,7 @@ SELECT greatest(
     (SELECT max(greatest(mark, read_until)) FROM durable_tasks_subscription),
     (SELECT max(event_sequence) FROM durable_tasks_step),
     (SELECT max(sequence) FROM durable_tasks_postponeddelivery),
+    (SELECT max(position) FROM durable_tasks_message),
     0
 )
 """

@@ -15,7 +15,7 @@ from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
 
 BATCH = 500
-# A batch also ends with the execution that brings its records and children to this many.
+# A batch also ends with the execution that brings its records, children and messages to this many.
 MAX_ROWS = 10_000
 
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
@@ -43,20 +43,25 @@ SELECT place FROM unnest(%s::uuid[]) WITH ORDINALITY old (id, place), LATERAL (
     SELECT FROM durable_tasks_step WHERE execution_id = old.id
     UNION ALL
     SELECT FROM durable_tasks_execution WHERE parent_id = old.id
+    UNION ALL
+    SELECT FROM durable_tasks_message WHERE execution_id = old.id
     OFFSET 0
 ) owned
 OFFSET %s::int - 1 LIMIT 1
 """
 
-# Kept: what someone waits for; a parent of live children; a start that a rate still counts;
-# the children of a parent that may yet replay or retry them; and an item of a map that holds
-# others back, since the announcement of its end finds the map through its row.
+# Kept: what someone waits for; one with messages to hand on; a parent of live children; a start
+# that a rate still counts; the children of a parent that may yet replay or retry them; and an item
+# of a map that holds others back, since the announcement of its end finds the map through its row.
 # The age is spelt so that no plan can read the whole index of ended executions for it.
 _UNNEEDED = f"""
 SELECT id FROM durable_tasks_execution old
 WHERE id = ANY(%(ids)s::uuid[]) AND coalesce(finished_at, 'infinity') < {_ago("age")}
     AND (rate_group IS NULL OR started_at < {_ago("window")})
     AND NOT EXISTS (SELECT FROM durable_tasks_subscription WHERE target = old.id OFFSET 0)
+    AND NOT EXISTS (
+        SELECT FROM durable_tasks_message WHERE execution_id = old.id AND pending OFFSET 0
+    )
     AND NOT EXISTS (
         SELECT FROM durable_tasks_execution
         WHERE parent_id = old.id AND finished_at IS NULL OFFSET 0
@@ -82,7 +87,7 @@ _UNREFERENCED = """
 SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
 """
 
-_OWNED = ("step", "subscription", "failedattempt", "progress", "burst")
+_OWNED = ("step", "subscription", "failedattempt", "progress", "burst", "message")
 
 _OLD_CONTINUATIONS = f"""
 SELECT created_at, id, execution_id, continuation FROM durable_tasks_step
@@ -112,12 +117,15 @@ _DELETE_RECORDS = f"""
 DELETE FROM durable_tasks_step WHERE id = ANY(ARRAY(SELECT step.id FROM {_RECORDS}))
 """
 
-_DELETE_ATTEMPTS = f"""
-DELETE FROM durable_tasks_failedattempt attempt USING (
-    SELECT execution_id, max(continuation) AS last FROM {_CONTINUATIONS} GROUP BY 1
-) old
-WHERE {db.by_key("attempt.execution_id", "old.execution_id")} AND continuation <= old.last
-"""
+_DELETE_THE_REST = [
+    f"""
+    DELETE FROM durable_tasks_{table} owned USING (
+        SELECT execution_id, max(continuation) AS last FROM {_CONTINUATIONS} GROUP BY 1
+    ) old
+    WHERE {db.by_key("owned.execution_id", "old.execution_id")} AND {continuation} <= old.last
+    """
+    for table, continuation in (("failedattempt", "continuation"), ("message", "read_in"))
+]
 
 _OLD_EVENTS = f"""
 SELECT id, emitted_at < {_ago("age")} FROM durable_tasks_emittedevent
@@ -241,8 +249,8 @@ def _prune_continuations(age: timedelta, *, dry_run: bool) -> Iterator[Batch]:
                 # Those that are locked are left to the next pass.
                 free = locks.lock_executions({id_ for id_, _ in old}, skip_locked=True)
                 old = [each for each in old if each[0] in free]
-                db.apply(_DELETE_RECORDS, _continuations(old))
-                db.apply(_DELETE_ATTEMPTS, _continuations(old))
+                for statement in (_DELETE_RECORDS, *_DELETE_THE_REST):
+                    db.apply(statement, _continuations(old))
         yield Batch(0, 0, continuations=len(old))
 
 

@@ -8,7 +8,7 @@ from uuid import UUID
 from durable_tasks.states import Job
 from durable_tasks.storage import locks, outbox, set_aside
 from durable_tasks.storage.control import cancels
-from durable_tasks.storage.dispatch import look_backs, postponed
+from durable_tasks.storage.dispatch import look_backs, messages, postponed
 from durable_tasks.storage.executions import debounce, limits, status
 from durable_tasks.storage.postgres import db, notify
 from durable_tasks.storage.postgres.clock import NOW
@@ -47,7 +47,7 @@ _TICK = db.least("next_tick", "schedule", schedules.ACTIVE)
 
 _WORK_LEFT = f"""
 SELECT {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE} OR {postponed.ANY_DUE}
-    OR (least({_WAKE}, {_EXPIRY}, {_TICK}) <= {NOW}) IS TRUE
+    OR {messages.ANY_DUE} OR (least({_WAKE}, {_EXPIRY}, {_TICK}) <= {NOW}) IS TRUE
     OR EXISTS (
         SELECT FROM unnest(%(tasks)s::text[]) known, {limits.first_ungrouped("known", 1)} head
     )
@@ -57,7 +57,7 @@ SELECT {outbox.OLDEST_PENDING} IS NOT NULL OR {look_backs.ANY_DUE} OR {postponed
 
 _AGENDA = f"""
 SELECT {NOW}, {outbox.OLDEST_PENDING} IS NOT NULL, {look_backs.ANY_DUE}, {postponed.ANY_DUE},
-    {_WAKE}, {_EXPIRY}, {_TICK}, {set_aside.EARLIEST_RETRY}
+    {messages.ANY_DUE}, {_WAKE}, {_EXPIRY}, {_TICK}, {set_aside.EARLIEST_RETRY}
 """
 
 
@@ -66,6 +66,7 @@ class Agenda(NamedTuple):
     has_events: bool
     has_look_backs: bool
     has_postponed: bool
+    has_messages: bool
     next_wake: datetime | None
     next_expiry: datetime | None
     next_tick: datetime | None

@@ -14,16 +14,19 @@ from durable_tasks.storage import records
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, step_at
 from durable_tasks.storage.executions import status
 from durable_tasks.storage.postgres import db, notify
-from durable_tasks.storage.waits import mailboxes, subscriptions
+from durable_tasks.storage.waits import mailboxes, subscriptions, taking
 from durable_tasks.storage.waits.wait_states import BranchState, WaitState
 
 # The same as `BranchResult`, for payloads that are too large to be sent there and back.
 _COPY_WINNERS = f"""
 UPDATE durable_tasks_step SET result = (
     SELECT '[' || string_agg(row_to_json(arrival)::text, ',' ORDER BY n) || ']'
-    FROM {db.given(f"n int, name text, at text, {ADDRESS_COLUMNS}")}
+    FROM {db.given(f"n int, name text, at text, message bigint, {ADDRESS_COLUMNS}")}
+    LEFT JOIN {db.lookup("durable_tasks_message", "sent", "sent.id = given.message")} ON true
     LEFT JOIN {step_at("event")} ON given.ordinal > 0, LATERAL (
-        SELECT name AS branch, at, given.ordinal, event.event_name, event.result AS payload
+        SELECT given.name AS branch, at, given.ordinal,
+            coalesce(event.event_name, sent.name) AS event_name,
+            coalesce(event.result, sent.payload) AS payload, given.message
     ) arrival
 )
 WHERE id = %s::bigint RETURNING result
@@ -32,6 +35,8 @@ WHERE id = %s::bigint RETURNING result
 
 class Changes:
     def __init__(self) -> None:
+        # Two waits of one execution may be in the same batch.
+        self.messages_taken: set[int | None] = set()
         self._records: dict[Register, Save] = {}
         self._unchanged: dict[Register, Record] = {}
         self._large_winners: dict[Register, list[dict[str, Any]]] = {}
@@ -40,6 +45,8 @@ class Changes:
         self._close: list[dict[str, Any]] = []
         self._tag: list[dict[str, Any]] = []
         self._take: list[dict[str, Any]] = []
+        self._read: list[dict[str, Any]] = []
+        self._keep: list[dict[str, Any]] = []
         self._suspend: list[status.Suspension] = []
 
     def record(
@@ -55,6 +62,7 @@ class Changes:
             self._large_winners[wait] = [
                 wait.claim.locate(x.branch.source)
                 | {"n": n, "name": x.branch.name, "at": _result(x).at, "ordinal": x.ordinal}
+                | {"message": x.message_id}
                 for n, x in enumerate(winners)
             ]
         elif wait.branches and outcome in (Outcome.SUCCEEDED, Outcome.TIMED_OUT):
@@ -106,6 +114,15 @@ class Changes:
     def take(self, wait: Register, each: BranchState) -> None:
         self._take.append(wait.claim.locate(each.branch.source) | {"ordinal": each.ordinal})
 
+    def take_message(self, wait: Register, each: BranchState) -> None:
+        message = {"id": each.message_id}
+        self.messages_taken.add(each.message_id)
+        self._read.append(wait.claim.locate(wait.address) | message)
+        if each.branch.closes_on_loss:
+            place = wait.claim.locate(each.branch.source)
+            self._keep.append(place | message)
+            self._unsubscribe.append(place)
+
     def suspend(self, state: WaitState, wake_at: datetime | None, awaited: int) -> None:
         """Until `awaited` things have arrived under this wait's key."""
         wait = state.wait
@@ -121,6 +138,8 @@ class Changes:
         subscriptions.subscribe(self._subscribe)
         subscriptions.tag(self._tag)
         mailboxes.take(self._take)
+        taking.take(self._read)
+        taking.keep(self._keep)
         status.suspend(self._suspend)
         written = {wait: each.record for wait, each in zip(self._records, stored, strict=True)}
         for wait, winners in self._large_winners.items():
@@ -150,4 +169,6 @@ def _plan(state: WaitState, outcome: Outcome) -> Plan:
 def _result(winner: BranchState) -> BranchResult:
     assert winner.arrival
     name, at = winner.branch.name, str(winner.arrival.at)
-    return BranchResult(name, at, winner.ordinal, winner.event_name, winner.payload)
+    return BranchResult(
+        name, at, winner.ordinal, winner.event_name, winner.payload, winner.message_id
+    )

@@ -9,16 +9,25 @@ from itertools import islice
 
 from durable_tasks.protocol.commands import Look, Reply
 from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.sizes import Room
 from durable_tasks.protocol.verdict import Verdict
 from durable_tasks.storage.waits import registration, wait_states
 from durable_tasks.storage.waits.changes import Changes
+from durable_tasks.storage.waits.inboxes import Inboxes, NeedsRoom
 from durable_tasks.storage.waits.wait_states import WaitState
 
 
-def look(looks: Sequence[Look]) -> list[Record | Reply]:
+def look(looks: Sequence[Look], room: Room | None) -> list[Record | Reply]:
     changes = Changes()
-    states = iter(wait_states.read([wait for each in looks for wait in each.waits]))
-    replies = [_look(each, list(islice(states, len(each.waits))), changes) for each in looks]
+    read = wait_states.read([wait for each in looks for wait in each.waits])
+    inboxes, states = Inboxes(read, has_room=room is not None), iter(read)
+    replies: list[Record | Reply] = []
+    for each in looks:
+        own = list(islice(states, len(each.waits)))
+        try:
+            replies.append(_look(each, [inboxes.offer(state) for state in own], changes))
+        except NeedsRoom:
+            replies.append(Reply.LARGE)
     changes.write()
     return replies
 
@@ -40,6 +49,7 @@ def _look(look: Look, states: list[WaitState], changes: Changes) -> Record | Rep
             moments.append(verdict.look_again_at)
         awaited.append(state.wait.needed - len(verdict.winners))
     look.ready = [states[position].wait for _, position in sorted(ready)]
+    look.with_messages = {x.wait for x in states if any(each.offer for each in x.branches)}
     look.again_in = min(moments) - first.now if moments else None
     if ready or not look.suspends:
         return Reply.DONE

@@ -20,13 +20,20 @@ from durable_tasks.states import Cancellation, Outcome
 from durable_tasks.storage import records
 from durable_tasks.storage.waits import subscriptions, wait_states
 from durable_tasks.storage.waits.changes import Changes
+from durable_tasks.storage.waits.inboxes import Inboxes, NeedsRoom
 from durable_tasks.storage.waits.wait_states import BranchState, WaitState
 
 
 def register(waits: Sequence[Register], room: Room | None) -> list[Record | Reply]:
     """Settle each wait, or leave it open and listening."""
-    changes = Changes()
-    replies = [_register(state, changes, room) for state in wait_states.read(waits)]
+    changes, states = Changes(), wait_states.read(waits)
+    inboxes = Inboxes(states, has_room=room is not None)
+    replies: list[Record | Reply | None] = []
+    for state in states:
+        try:
+            replies.append(_register(inboxes.offer(state, changes.messages_taken), changes, room))
+        except NeedsRoom:
+            replies.append(Reply.LARGE)
     written = changes.write()
     return [reply or written[wait] for wait, reply in zip(waits, replies, strict=True)]
 
@@ -35,7 +42,8 @@ def settle_at_claim(open_waits: Sequence[tuple[Claim, Address]]) -> None:
     """Settle sleeps and single waits from their stored description, which saves a transaction.
 
     Whatever the code may have come to see differently is left to the body's own call: a race
-    may have other branches by now, and a timeout or a mailbox's event cannot be taken back.
+    may have other branches by now, and a timeout, a mailbox's event or a message cannot be
+    taken back.
     """
     waits = dict(filter(None, (_as_stored(claim, address) for claim, address in open_waits)))
     if not waits:
@@ -43,7 +51,8 @@ def settle_at_claim(open_waits: Sequence[tuple[Claim, Address]]) -> None:
     changes = Changes()
     for state in wait_states.read_loaded(waits):
         verdict = verdict_on(state, deadline_of(state))
-        if verdict.settled and (verdict.winners or not state.branches):
+        is_clear = not any(each.has_messages for each in state.branches)
+        if is_clear and verdict.settled and (verdict.winners or not state.branches):
             _register(state, changes, room=None)
     for wait, record in changes.write().items():
         wait.claim.history[wait.address] = record
@@ -86,6 +95,8 @@ def _register(state: WaitState, changes: Changes, room: Room | None) -> Record |
 
     verdict = verdict_on(state, deadline)
     winners = [branches[position] for position in verdict.winners] if verdict.settled else []
+    if not wait.takes_messages and any(winner.offer for winner in winners):
+        verdict, winners = verdict._replace(settled=False), []
     coming = sum(winner.size for winner in winners) or undeliverable(branches)
     size = wait.claim.history_bytes + coming
     if coming > sizes.LARGE and size > conf.get().max_history_bytes:
@@ -114,6 +125,8 @@ def undeliverable(branches: Sequence[BranchState]) -> int:
 
 def verdict_on(state: WaitState, deadline: datetime | None) -> Verdict:
     branches, now = state.branches, state.now
+    if state.put_off_until:
+        return Verdict([], False, state.put_off_until)
     if any(x.looking_back or x.postponed is not None or _will_look_back(x) for x in branches):
         # What is still to come may be older than all that is here. Its coming wakes the wait.
         return Verdict([], settled=False)
@@ -148,6 +161,8 @@ def _settle(
     for position, each in enumerate(state.branches):
         if each.branch.closes_on_loss and position not in won:
             changes.close(wait, each)
+        elif each.offer and position in won:
+            changes.take_message(wait, each)
         elif each.branch.moves_on_after_win and position in won:
             changes.take(wait, each)
         changes.let_go(wait, each)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.branches import Branch
@@ -13,6 +13,7 @@ from durable_tasks.protocol.verdict import Arrival
 from durable_tasks.states import Job
 from durable_tasks.storage import outbox, records
 from durable_tasks.storage.addresses import ADDRESS_COLUMNS, at_address, step_at
+from durable_tasks.storage.messages.handing_on import MOVABLE
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
 
@@ -43,6 +44,13 @@ ORDER BY n
 
 _SIZE = "octet_length(event.result)"
 
+_UNREAD = db.least("name", "message", "execution_id = given.execution_id AND read_at IS NULL")
+
+_HAS_MESSAGES = f"""
+{_UNREAD} IS NOT NULL OR given.key_id IS NOT NULL
+    AND {db.least("execution_id", "message", f"key_id = given.key_id AND {MOVABLE}")} IS NOT NULL
+"""
+
 # It reads an event's payload only while that and the ones before it are small.
 _BRANCHES = f"""
 SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.race_step_key,
@@ -59,12 +67,20 @@ SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.r
     coalesce(sub.target::text, sub.event_name),
     CASE WHEN sub.id IS NOT NULL THEN json_build_object(
         'mark', sub.mark, 'xid', sub.xid, 'snapshot', sub.snapshot, 'created_at', sub.created_at
-    )::text END
-FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
+    )::text END,
+    event.detail::bigint, {_HAS_MESSAGES}
+FROM {db.given(f"n int, key_id uuid, {ADDRESS_COLUMNS}")}
 LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", at_address("sub"))} ON true
 LEFT JOIN {step_at("source", "0")} ON true
 LEFT JOIN {step_at("event", "coalesce(sub.taken, 0) + 1")} ON true
 """
+
+
+class Offer(NamedTuple):
+    """An unread message, which its wait takes if this branch is among the winners."""
+
+    message_id: int
+    arrival: Arrival
 
 
 class BranchState(NamedTuple):
@@ -87,9 +103,29 @@ class BranchState(NamedTuple):
     listens_for: str | None = None
     # As JSON: what tells the events that came before its subscription from those that came after.
     position: str | None = None
+    # If what it brings is a message.
+    message_id: int | None = None
+    # Whether its execution may have any that are unread.
+    has_messages: bool = False
+    offer: Offer | None = None
+
+    def with_message(self, offer: Offer, payload: str) -> Self:
+        """The message comes before the event that it holds, if any."""
+        assert self.branch.filter
+        size = sizes.utf8_length(payload)
+        return self._replace(
+            offer=offer,
+            message_id=offer.message_id,
+            ordinal=1 if self.branch.closes_on_loss else None,
+            event_name=self.branch.filter.name,
+            payload=payload if size <= sizes.LARGE else None,
+            size=size,
+        )
 
     @property
     def arrival(self) -> Arrival | None:
+        if self.offer:
+            return self.offer.arrival
         return self.branch.arrival(Arrival(self.at, self.sequence) if self.at else None)
 
     @property
@@ -111,6 +147,8 @@ class WaitState(NamedTuple):
     # As its last registration described it.
     plan: Plan
     branches: list[BranchState]
+    # Set while messages that may come before all its own are out of reach.
+    put_off_until: datetime | None = None
 
     @property
     def listens(self) -> bool:
@@ -152,8 +190,9 @@ def read_loaded(waits: Mapping[Register, WaitRecord]) -> list[WaitState]:
 
 def _read_branches(waits: Collection[Register]) -> list[list[BranchState]]:
     branches = [(wait.claim, branch) for wait in waits for branch in wait.branches]
+    keys = {wait.claim: {"key_id": wait.claim.key_id} for wait in waits if wait.claim.dedupe_key}
     wanted = [
-        claim.locate(branch.source) | {"n": n}
+        claim.locate(branch.source) | {"n": n, **keys.get(claim, {})}
         for n, (claim, branch) in enumerate(branches)
         if branch.listens or branch.ends_with_source
     ]

@@ -1,0 +1,136 @@
+"""Moving the unread messages of send-or-start from an execution that has ended to the next.
+
+The next one also fetches them itself, before it reads any of its own, so their order holds.
+The caller holds the lock of each execution that it names.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from uuid import UUID
+
+from durable_tasks.protocol.claim import Claim
+from durable_tasks.protocol.messages import Start
+from durable_tasks.states import LIVE, Status
+from durable_tasks.storage import locks
+from durable_tasks.storage.executions import starts
+from durable_tasks.storage.postgres import db, notify
+
+MOVABLE = "key_id IS NOT NULL AND read_by IS NULL"
+
+_LINE_UP = f"""
+UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER})
+WHERE execution_id = ANY(%s::uuid[]) AND pending AND position IS NULL
+"""
+
+_OF_KEY = f"{MOVABLE} AND key_id = keys.id"
+
+# A skip scan: one index probe per execution that has such messages, however many it has.
+_OWNERS = f"""
+WITH RECURSIVE keys (id, owner) AS (
+    SELECT id, {db.least("execution_id", "message", _OF_KEY)} FROM unnest(%s::uuid[]) keys (id)
+    UNION ALL
+    SELECT id, {db.least("execution_id", "message", f"{_OF_KEY} AND execution_id > owner")}
+    FROM keys WHERE owner IS NOT NULL
+)
+SELECT id, owner, (SELECT status FROM durable_tasks_execution WHERE id = owner)
+FROM keys WHERE owner IS NOT NULL
+"""
+
+# An execution that was started for a message, and read none, would be followed by another like it.
+_GIVE_UP = f"""
+UPDATE durable_tasks_message message SET key_id = NULL
+FROM durable_tasks_execution owner
+WHERE owner.id = %(owner)s::uuid AND execution_id = %(owner)s::uuid AND {MOVABLE} AND (
+    owner.status = 'cancelled' OR owner.status = 'succeeded' AND started_it AND NOT EXISTS (
+        SELECT FROM durable_tasks_message
+        WHERE execution_id = %(owner)s::uuid AND read_at IS NOT NULL
+    )
+)
+"""
+
+_LINED_UP = "execution_id = %(owner)s::uuid AND position IS NOT NULL"
+
+_FIRST_START = f"""
+SELECT start FROM durable_tasks_message WHERE {_LINED_UP} AND {MOVABLE}
+ORDER BY position, id LIMIT 1
+"""
+
+_MOVE = f"""
+UPDATE durable_tasks_message
+SET execution_id = %(next)s::uuid, pending = true, started_it = %(started)s::bool
+WHERE {_LINED_UP} AND {MOVABLE}
+"""
+
+# One that has committed since the others were lined up stays pending.
+_LEAVE = f"UPDATE durable_tasks_message SET pending = false WHERE {_LINED_UP} AND pending"
+_FORGET = f"DELETE FROM durable_tasks_message WHERE {_LINED_UP}"
+
+_REVISIT = f"""
+UPDATE durable_tasks_message SET pending = true WHERE execution_id = ANY(%s::uuid[]) AND {MOVABLE}
+"""
+
+
+def line_up(execution_ids: Collection[UUID]) -> None:
+    """Give those that have committed since the last time their place, behind the others."""
+    db.query(_LINE_UP, [db.array(execution_ids)])
+
+
+def hand_on(owner: UUID, status: str | None) -> None:
+    """For one that has ended or is gone. It may wait for a start with that key to commit."""
+    _sort_out(owner)
+    for (stored,) in db.query(_FIRST_START, {"owner": owner}):
+        start = Start.load(stored, starts.new_id())
+        if status == Status.FAILED:
+            holder = starts.live_holder(start.execution.task_name, start.dedupe_key)
+        else:
+            holder = starts.insert_unless_duplicate(*start, while_live=True)
+        if holder:
+            _move(owner, holder, started=holder == start.execution.id)
+    db.query(_LEAVE if status else _FORGET, {"owner": owner})
+
+
+def fetch(claims: Collection[Claim]) -> set[UUID]:
+    """Move to these what earlier holders of their keys left. Returns who must come back for it."""
+    return _fetch(claims, _owners(claims))
+
+
+def after_end(claims: Sequence[Claim]) -> None:
+    """Have what these leave unread handed on."""
+    if owners := _owners(claims):
+        _fetch(claims, owners)
+        db.query(_REVISIT, [db.array(c.execution_id for c in claims if c.key_id in owners)])
+        notify.after_commit(notify.Topic.DISPATCH)
+
+
+def _owners(claims: Collection[Claim]) -> dict[UUID, dict[UUID, str | None]]:
+    """By key: who has messages that may move, with its status."""
+    keys = {key_id for claim in claims if (key_id := claim.key_id)}
+    owners: dict[UUID, dict[UUID, str | None]] = defaultdict(dict)
+    for key_id, owner, status in db.query(_OWNERS, [db.array(keys)]) if keys else ():
+        owners[key_id][owner] = status
+    return owners
+
+
+def _fetch(claims: Collection[Claim], owners: dict[UUID, dict[UUID, str | None]]) -> set[UUID]:
+    kept_waiting = set()
+    for claim in claims:
+        for owner, status in owners.get(claim.key_id, {}).items() if claim.key_id else ():
+            if owner == claim.execution_id or status in LIVE:
+                continue
+            # Out of the order of ids, so it must not wait.
+            locked, busy = locks.take([owner], locks.Patience.SKIP)
+            if busy:
+                kept_waiting.add(claim.execution_id)
+            elif not locked or locked[owner].status not in LIVE:
+                _sort_out(owner)
+                _move(owner, claim.execution_id, started=False)
+    return kept_waiting
+
+
+def _sort_out(owner: UUID) -> None:
+    line_up([owner])
+    db.query(_GIVE_UP, {"owner": owner})
+
+
+def _move(owner: UUID, to: UUID, *, started: bool) -> None:
+    db.query(_MOVE, {"owner": owner, "next": to, "started": started})
