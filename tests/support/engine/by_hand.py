@@ -7,7 +7,7 @@ from durable_tasks.models import Subscription
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import HandBack
 from durable_tasks.storage import outbox
-from durable_tasks.storage.dispatch import dispatching, look_backs
+from durable_tasks.storage.dispatch import dispatching, look_backs, messages
 from durable_tasks.storage.executions import limits
 from durable_tasks.storage.postgres import clock
 from durable_tasks.storage.runs import claims, commit, grouping
@@ -122,6 +122,12 @@ def dispatch_all():
 def look_back():
     """One page of the look-backs. Its result is true if it found work."""
     return look_backs.look_back()
+
+
+def deliver_messages():
+    """What a worker does for messages that their senders could not see to."""
+    while messages.deliver():
+        pass
 
 
 def announce_end(handle):

@@ -12,6 +12,8 @@ SIZES = {
     "look-back page": "storage.dispatch.look_backs.PAGE",
     "bytes per batch": "protocol.sizes.BATCH",
     "mailbox backlog": "storage.waits.mailboxes.MAX_BACKLOG",
+    "unread messages": "storage.messages.sending.MAX_UNREAD",
+    "message page": "storage.waits.inboxes.PAGE",
     "branches per wait": "replay.races.MAX_BRANCHES",
     "grouping batch": "storage.runs.grouping.BATCH",
     "schedule batch": "storage.upkeep.schedules.BATCH",
