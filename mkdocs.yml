@@ -16,6 +16,7 @@ nav:
       - replay.md
       - events.md
       - races.md
+      - messages.md
       - side-by-side.md
       - async-bodies.md
       - composition.md

@@ -7,7 +7,7 @@ from durable_tasks.admin import actions, timeline
 from durable_tasks.admin.paging import PAGE_SIZE, changed, number, section
 from durable_tasks.admin.screen import Screen
 from durable_tasks.insight import reading, stored
-from durable_tasks.insight.execution import details, diagnosis, near_misses
+from durable_tasks.insight.execution import details, diagnosis, messages, near_misses
 from durable_tasks.insight.execution.timeline import stretch
 from durable_tasks.insight.listing import LARGE_COLUMNS
 from durable_tasks.models import EmittedEvent, Execution
@@ -45,6 +45,7 @@ def view(screen: Screen, execution: Execution) -> HttpResponse:
                 for row, races in zip(rows, details.races_of(execution, rows), strict=True)
             ],
         )
+        inbox = section(request, "inbox", messages.of(execution), messages.read)
         children = execution.children.defer(*LARGE_COLUMNS).order_by("created_at", "id")
         found = diagnosis.read(execution, now)
         return screen.render(
@@ -60,6 +61,8 @@ def view(screen: Screen, execution: Execution) -> HttpResponse:
             latest=until is not None and changed(request, continuation=None, history=None),
             attempts=attempts,
             has_other_attempts=attempts.count > sum(len(item.attempts) for item in history.rows),
+            inbox=inbox,
+            unread=inbox.count and messages.count_unread(execution),
             subscriptions=subscriptions,
             children=section(request, "children", children, list),
             sample=near_misses.SAMPLE,

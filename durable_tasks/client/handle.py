@@ -160,7 +160,7 @@ class Receipt(Generic[R_co]):
 
     @property
     def execution(self) -> ExecutionHandle[R_co]:
-        """The execution that has the message. On an event loop, the one that had it when last seen."""
+        """The execution that has the message. On an event loop, the last that was seen to."""
         if self._may_move and not asyncio._get_running_loop():
             self._look(with_reply=False)
         return self._execution

@@ -166,18 +166,12 @@ def test_a_reply_to_a_broadcast_event_does_nothing(settle):
 
 
 @task
-def replying_to_a_copy(ctx):
-    ctx.reply("answer", ctx.wait_for_event("next", Said).model_copy(), "lost")
-
-
-@task
 def replying_to_a_winner(ctx):
     ctx.reply("answer", ctx.wait_for_any("next", said=Said), "lost")
 
 
-@pytest.mark.parametrize("body", [replying_to_a_copy, replying_to_a_winner])
-def test_a_reply_to_what_no_wait_returned_names_the_fix(durable, body):
-    handle = body.start()
+def test_a_reply_to_what_no_wait_returned_names_the_fix(durable):
+    handle = replying_to_a_winner.start()
     say(handle, "a")
     durable.drain()
 

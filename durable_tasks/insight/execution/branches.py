@@ -50,6 +50,7 @@ class Held(NamedTuple):
     received_at: datetime
     event_id: int | None
     sequence: int | None
+    is_message: bool = False
 
 
 class Source(NamedTuple):
@@ -206,6 +207,9 @@ def _branch(
         elif wait.status == Outcome.FAILED:
             closed_at = source.closed_at
     held, brought, step = source.held, _brought(results.get(name)), None
+    if (result := results.get(name)) and result.message:
+        sent_at = datetime.fromisoformat(result.at)
+        held = Held(sent_at, sent_at, None, None, is_message=True)
     if source.step:
         state = record_states.word_for(source.step, wait.execution, now)
         stopped_at = source.finished_at or wait.execution.finished_at

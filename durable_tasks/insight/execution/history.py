@@ -16,6 +16,8 @@ from durable_tasks.protocol.records import (
     EmitRecord,
     EventRecord,
     MapRecord,
+    ReplyRecord,
+    SendRecord,
     SleepRecord,
     StepRecord,
     SubscribeRecord,
@@ -117,6 +119,12 @@ def _summary(step: Step) -> Phrase | None:
             return Phrase("For", time=record.deadline)
         case EmitRecord(event_name=name):
             return Phrase(code=short_name(name))
+        case SendRecord(refusal=Exception() as refusal):
+            return Phrase("Refused:", str(refusal))
+        case SendRecord(sent=(name, target)):
+            return Phrase(f"{short_name(name)} to", execution_id=target)
+        case ReplyRecord(message_id=None):
+            return Phrase("To nobody: it was given a broadcast event, or a copy of a message.")
         case SubscribeRecord(interest=Interest() as interest):
             return interest.describe()
         case EventRecord():

@@ -80,10 +80,13 @@ def _why_it_won(
     if rivals:
         return _against(held, *min(rivals, key=lambda rival: rival[0].emitted_at))
     ended = "its step ended" if winner.step else "its execution ended"
-    came = "its event came" if winner.event_name else ended
+    came, early = ended, "it had already ended,"
+    if held.is_message:
+        came, early = "its message came", "its message was unread, sent"
+    elif winner.event_name:
+        came, early = "its event came", "it already held an event, emitted"
     if held.received_at <= began:
-        came = "it already held an event, emitted" if winner.event_name else "it had already ended,"
-        return f"{came} {_relative(held.emitted_at, began)}"
+        return f"{early} {_relative(held.emitted_at, began)}"
     reason = f"{came} first, {_relative(held.emitted_at, began)}"
     if deadline is None:
         return reason

@@ -11,7 +11,7 @@ from django.db.models import F
 
 from durable_tasks.client.handle import get_execution
 from durable_tasks.insight import listing, reading, stored
-from durable_tasks.insight.execution import details, diagnosis, history, near_misses
+from durable_tasks.insight.execution import details, diagnosis, history, messages, near_misses
 from durable_tasks.management.cli.options import Options, add_command, add_tags, count, read_tags
 from durable_tasks.management.cli.terminal import Terminal, in_words, when
 from durable_tasks.models import Execution
@@ -34,7 +34,7 @@ def add_commands(commands: Any) -> None:
 
     show = add_command(commands, "show", _show, reads=True)
     show.add_argument("id", metavar="ID")
-    show.add_argument("--limit", type=count, default=200, help="How many of the latest records.")
+    show.add_argument("--limit", type=count, default=200, help="How many of the latest records and messages.")
 
 
 def _list(terminal: Terminal, options: Options) -> None:
@@ -79,7 +79,7 @@ def _show(terminal: Terminal, options: Options) -> None:
     if options["as_json"]:
         terminal.json(shown)
         return
-    records, error = shown.pop("history"), shown["error"]
+    records, sent, error = shown.pop("history"), shown.pop("messages"), shown["error"]
     shown |= {
         "tags": ", ".join(f"{name}={value!r}" for name, value in shown["tags"].items()),
         "created_at": when(shown["created_at"]),
@@ -95,6 +95,10 @@ def _show(terminal: Terminal, options: Options) -> None:
         terminal.line()
     for record in records:
         _print_record(terminal, record)
+    if sent:
+        terminal.line()
+    for message in sent:
+        _print_message(terminal, message)
     if error and error["traceback"]:
         for line in ("", *error["traceback"].rstrip().split("\n")):
             terminal.line(line)
@@ -116,6 +120,19 @@ def _facts(execution: Execution, limit: int) -> dict[str, Any]:
         "cancel_reason": execution.cancel_reason or None,
         "records_left_out": calls.count() - limit if len(entries) == limit else 0,
         "history": [_record(entry, searches) for entry in entries],
+        "unread_messages": messages.count_unread(execution),
+        "messages": [_message(x) for x in messages.read(list(messages.of(execution)[:limit]))[::-1]],
+    }
+
+
+def _message(message: messages.MessageView) -> dict[str, Any]:
+    return {
+        "id": message.id,
+        "sent_at": message.sent_at,
+        "event": in_words(message.event),
+        "state": message.state,
+        "read_by": message.read_by,
+        "reply": message.reply and in_words(message.reply),
     }
 
 
@@ -169,6 +186,12 @@ def _error(error: ErrorInfo) -> dict[str, str]:
 
 def _headline(error: dict[str, str] | None) -> str:
     return f"{error['type']}: {error['message']}" if error else ""
+
+
+def _print_message(terminal: Terminal, message: dict[str, Any]) -> None:
+    state = message["state"] + (f" at {message['read_by']!r}" if message["read_by"] else "")
+    reply = f" -> {message['reply']}" if message["reply"] else ""
+    terminal.line(f"{when(message['sent_at'])}  message, {state}: {message['event']}{reply}")
 
 
 def _print_record(terminal: Terminal, record: dict[str, Any]) -> None:

@@ -16,7 +16,8 @@ FROM {db.given("id bigint, continuation int, key text")} WHERE {db.by_key("messa
 # It takes the place of an event that came later, and so was not the handle's first match.
 _KEEP = f"""
 INSERT INTO durable_tasks_step (
-    {ADDRESS}, ordinal, kind, status, created_at, finished_at, result, event_name, emitted_at, detail
+    {ADDRESS}, ordinal, kind, status, created_at,
+    finished_at, result, event_name, emitted_at, detail
 )
 SELECT given.execution_id, continuation, key, occurrence, branch, 1, 'event', 'succeeded', {NOW},
     {NOW}, payload, name, sent_at, message.id::text
