@@ -208,9 +208,11 @@ class AsyncBody:
             if self._cancels.wake_one():
                 return
             raise self._replay.receive_cancel()
+        # A thread that a library has started itself is noticed only once it calls back.
         raise UsageError(
             "Every coroutine of the body waits for something that no ctx call will bring, such as "
-            "an empty queue, a lock or a thread. Only ctx calls can wake a body."
+            "an empty queue, a lock or a thread. Only ctx calls can wake a body. Use a thread in "
+            "a step: `await ctx.step(key, fn)`."
         )
 
     async def _main(self, body: Callable[[], Awaitable[Any]]) -> None:
