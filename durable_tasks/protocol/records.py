@@ -208,7 +208,8 @@ class SendRecord(Record):
         detail = to_json({"event_name": event_name, "target": target})
         if refusal is None:
             return cls.new(detail=detail)
-        error = ErrorInfo(type(refusal).__name__, str(refusal)).dumps(args=refusal.args)
+        args = str(target), refusal.args[1]
+        error = ErrorInfo(type(refusal).__name__, str(refusal)).dumps(args=args)
         return cls.new(status=Outcome.FAILED, error=error, detail=detail)
 
     @property

@@ -3,7 +3,8 @@
 import pytest
 from asgiref.sync import async_to_sync
 
-from durable_tasks import InvalidValue, NotAnswered, Status, UsageError, task
+from durable_tasks import NotAnswered, Status, UsageError, task
+from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models import Execution, Message
 from tests.messages.talk import Said, conversation, say, tell
 from tests.support.engine.by_hand import pass_time, prune_executions
@@ -42,7 +43,7 @@ def test_unread_messages_move_in_order_to_a_successor_with_their_own_arguments(s
     assert [each.result() for each in moved] == ["2:A", "2:B", "2:BYE", "2:C"]
     assert moved[0].execution.result() == ["a", "b", "bye"]
     successor = Execution.objects.get(id=moved[0].execution.id)
-    assert (successor.tags, successor.priority) == ({"n": "2"}, 3) or successor.tags == {"n": 2}
+    assert (successor.tags, successor.priority) == ({"n": "2"}, 3)
     assert Execution.objects.count() == 3
     with pytest.raises(NotAnswered):
         direct.result()

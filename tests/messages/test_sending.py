@@ -11,7 +11,6 @@ from durable_tasks import (
     ExecutionEnded,
     ExecutionFailed,
     ExecutionNotFound,
-    InvalidValue,
     NotAnswered,
     Status,
     TooManyMessages,
@@ -143,7 +142,7 @@ def test_a_receipt_times_out_and_refuses_to_wait_inside_its_own_transaction():
 @task
 def replying(ctx):
     one, two = ctx.wait_for_event("next", Said), ctx.wait_for_event("next", Said)
-    ctx.reply("answer", two, {"for": {"two"}})
+    ctx.reply("answer", two, {"for": ("two",)})
     ctx.reply("answer", one, None)
     ctx.reply("answer", one, "again")
 
@@ -152,7 +151,7 @@ def test_equal_messages_get_their_own_replies_and_the_first_reply_stands(settle)
     one, two = say(replying.start(), "same", "same")
     settle()
 
-    assert (one.result(), two.result()) == (None, {"for": {"two"}})
+    assert (one.result(), two.result()) == (None, {"for": ("two",)})
 
 
 def test_a_reply_to_a_broadcast_event_does_nothing(settle):
@@ -236,6 +235,24 @@ def test_a_refusal_in_a_body_is_raised_again_on_replay(durable, shrink):
     assert missing.result() == (0, "ExecutionEnded")
 
 
+@task
+def insistent(ctx, target):
+    ctx.send("tell", target, Said(text="bye"))
+
+
+def test_a_retry_sends_what_was_refused(durable, shrink):
+    shrink("unread messages", 1)
+    target = conversation.using(delay="1s").start()
+    say(target, "a")
+    handle = insistent.start(target.id)
+    durable.advance("1m")
+    assert handle.status() == Status.FAILED
+    handle.retry()
+    durable.drain()
+
+    assert target.result() == ["a", "bye"]
+
+
 def test_a_send_past_the_limit_is_refused_until_some_are_read(durable, shrink):
     shrink("unread messages", 2)
     handle = conversation.start()
@@ -270,7 +287,7 @@ def test_what_is_no_event_or_is_sent_outside_a_record_is_refused(durable):
 
     with pytest.raises(ExecutionFailed, match=r"Use ctx\.send"):
         handle.result()
-    with pytest.raises((InvalidValue, UsageError), match="Event"):
+    with pytest.raises(UsageError, match="Event"):
         target.send({"text": "a"})
     assert not Message.objects.exists()
 

@@ -34,7 +34,9 @@ def add_commands(commands: Any) -> None:
 
     show = add_command(commands, "show", _show, reads=True)
     show.add_argument("id", metavar="ID")
-    show.add_argument("--limit", type=count, default=200, help="How many of the latest records and messages.")
+    show.add_argument(
+        "--limit", type=count, default=200, help="How many of the latest records and messages."
+    )
 
 
 def _list(terminal: Terminal, options: Options) -> None:
@@ -121,7 +123,9 @@ def _facts(execution: Execution, limit: int) -> dict[str, Any]:
         "records_left_out": calls.count() - limit if len(entries) == limit else 0,
         "history": [_record(entry, searches) for entry in entries],
         "unread_messages": messages.count_unread(execution),
-        "messages": [_message(x) for x in messages.read(list(messages.of(execution)[:limit]))[::-1]],
+        "messages": [
+            _message(x) for x in messages.read(list(messages.of(execution)[:limit]))[::-1]
+        ],
     }
 
 
