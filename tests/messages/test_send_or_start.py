@@ -43,7 +43,7 @@ def test_unread_messages_move_in_order_to_a_successor_with_their_own_arguments(s
     assert [each.result() for each in moved] == ["2:A", "2:B", "2:BYE", "2:C"]
     assert moved[0].execution.result() == ["a", "b", "bye"]
     successor = Execution.objects.get(id=moved[0].execution.id)
-    assert (successor.tags, successor.priority) == ({"n": "2"}, 3)
+    assert (successor.tags, successor.priority) == ({"n": 2}, 3)
     assert Execution.objects.count() == 3
     with pytest.raises(NotAnswered):
         direct.result()

@@ -223,6 +223,7 @@ def flooder(ctx, target):
         except (TooManyMessages, ExecutionEnded) as refusal:
             ctx.sleep("replay", "1s")
             return sent, type(refusal).__name__
+    return None
 
 
 def test_a_refusal_in_a_body_is_raised_again_on_replay(durable, shrink):

@@ -110,7 +110,7 @@ class Inboxes:
             handing_on.line_up([claim.execution_id for claim in claims])
             _read(list(self._inboxes.values()), FIRST_PAGE, small=True)
 
-    def offer(self, state: WaitState, taken: Container[int] = ()) -> WaitState:
+    def offer(self, state: WaitState, taken: Container[int | None] = ()) -> WaitState:
         """The same, with each branch's first message where that came before its event."""
         if not self._inboxes:
             return state
@@ -133,7 +133,11 @@ class Inboxes:
         return state._replace(branches=all_branches)
 
     def _share_out(
-        self, inbox: _Inbox, branches: dict[int, BranchState], needed: int, taken: Container[int]
+        self,
+        inbox: _Inbox,
+        branches: dict[int, BranchState],
+        needed: int,
+        taken: Container[int | None],
     ) -> dict[int, _Unread]:
         """A message goes to the first branch that it matches and that has nothing earlier."""
         while True:
