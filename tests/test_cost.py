@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 from django.apps import apps
-from django.db import connection
+from django.db import connection, transaction
 
 from durable_tasks import Cancelled, Event, Retry, Status, emit, emit_many, get_execution, task
 from durable_tasks.client import registry
-from durable_tasks.models import EmittedEvent, Execution, Step, Subscription
+from durable_tasks.models import EmittedEvent, Execution, Message, Step, Subscription
 from durable_tasks.protocol.branches import EventBranch
 from durable_tasks.protocol.commands import Finish, Register, Save
 from durable_tasks.protocol.parts import Address, Interest
@@ -86,11 +86,24 @@ def everything(ctx, other, continued=False):
     return ctx.continue_as_new(other, True)
 
 
-def play(durable, name):
+@task
+def answering(ctx, other):
+    asked = ctx.wait_for_event("next", Order)
+    ctx.reply("answer", asked, asked.order_id)
+    ctx.send("tell", other, asked)
+
+
+def play(durable, name, other):
+    keyed = answering.using(dedupe_key=name, dedupe_while="live")
+    receipts = [
+        keyed.using(message_key=str(n)).send(Order(status="new", order_id=n), other.id)
+        for n in range(2)
+    ]
     handle = everything.start(leaf.using(dedupe_key=name).start(1).id)
     emit(Order(status="new", order_id=-1), dedupe_key=name)
     durable.advance("1m")
     assert handle.result() == -1
+    assert [receipt.result() for receipt in receipts] == [0, 1]
 
 
 def clone(model, where, **changes):
@@ -110,6 +123,10 @@ def add_crowd(waiting, ended):
         clone(Execution, f"id = '{handle.id}'", id=new_id, dedupe_key="n::text", dedupe_round="1")
         clone(Step, its, execution_id=new_id)
         clone(Subscription, its, execution_id=new_id, index_key="n")
+    theirs = {"execution_id": "md5('waiting' || n)::uuid", "dedupe_id": "NULL"}
+    clone(Message, "read_at IS NULL", **theirs, key_id="md5('key' || n)::uuid")
+    # A long conversation's.
+    clone(Message, "read_at IS NOT NULL", execution_id=f"'{waiting.id}'", dedupe_id="NULL")
     clone(
         Execution,
         f"id = '{ended.id}'",
@@ -136,9 +153,8 @@ FROM pg_class WHERE relname LIKE 'durable%'
 def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
     sql(f"VACUUM ANALYZE {', '.join(TABLES)}")
     with as_a_worker() as (session, _):
-        play(durable, "first")
         waiting, ended = patient.start(0), leaf.start(0)
-        durable.drain()
+        play(durable, "first", waiting)
         add_crowd(waiting, ended)
         if plans != "made while empty":
             sql(f"ANALYZE {', '.join(TABLES)}" if plans == "fresh" else "DISCARD PLANS")
@@ -157,9 +173,9 @@ def test_no_statement_reads_the_crowd(durable, monkeypatch, plans):
             return rows
 
         # The counters are those of one transaction.
-        with session.transaction():
+        with transaction.atomic(), session.transaction():
             monkeypatch.setattr(session, "query", measured)
-            play(durable, "second")
+            play(durable, "second", waiting)
 
     assert not heavy, "\n".join(f"{cost} {text}" for text, cost in heavy.items())
 

@@ -52,13 +52,15 @@ RESULTS = {
 }
 
 # The first release's snapshot has none of these.
-SIDE_BY_SIDE_RESULTS = {
+LATER_RESULTS = {
     "spawning": ["quick", 1, True, ({"page": (2, Decimal("1.50"))}, 2)],
     "spawn_failing": "through",
     "unbegun": 1,
     "several_waits": [("several d", 1), ("several b", 2), ("several c", 9), ("several a", 9)],
     "closed_wait": 9,
     "group_failing": 9,
+    "answering": [1, 2],
+    "sending": [5],
 }
 
 
@@ -97,7 +99,7 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
             emit(code.Ping(to=to, number=9))
         durable.advance("25h")
 
-        results = RESULTS if is_first else RESULTS | SIDE_BY_SIDE_RESULTS
+        results = RESULTS if is_first else RESULTS | LATER_RESULTS
         assert {label: handles[label].result() for label in results} == results
         # The text of a value shows its type, scale, zone and order, which `==` does not.
         for read in (handles["succeeded"].result(), *handles["values"].result()):
@@ -110,6 +112,9 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
             with pytest.raises(ExecutionCancelled):
                 handles[label].result()
         assert sorted(code.ran) == ["after", *([] if is_first else ["shared"] * 2), "undo"]
+        if not is_first:
+            # The same message keys, so these are the stored messages' receipts.
+            assert [code.tell(n).result() for n in (1, 2, 3, 4)] == ["early", 2, "early", 4]
         assert results_of(code.welcome) == [1]
         assert "nightly" in results_of(code.nightly)
         assert "scheduled" in results_of(code.echo)

@@ -6,10 +6,17 @@ import pytest
 from django.db import transaction
 
 from durable_tasks import Status, WaitTimeout, Winner, emit, task
-from durable_tasks.models import Execution, Subscription
+from durable_tasks.models import Execution, Message, Subscription
 from tests.messages.talk import Said, say, unread
 from tests.support.engine.by_hand import deliver_messages, pass_time, run_ready
 from tests.support.events import Decided, Nudged
+from tests.support.sql import value
+
+ROWS_READ = """
+SELECT pg_stat_get_xact_tuples_fetched(oid) + pg_stat_get_xact_tuples_returned(oid)
+    + (SELECT sum(pg_stat_get_xact_tuples_fetched(indexrelid)) FROM pg_index WHERE indrelid = oid)
+FROM pg_class WHERE relname = 'durable_tasks_message'
+"""
 
 
 @task
@@ -322,3 +329,20 @@ def test_a_retry_of_a_wait_that_timed_out_gets_its_message_again(durable):
     durable.drain()
 
     assert handle.result() == {"one": Said(text="a"), "two": Said(text="b")}
+
+
+@pytest.mark.django_db
+def test_a_wait_reads_no_more_rows_with_thousands_unread_than_with_one(durable):
+    def rows_read_by_one_wait(backlog):
+        handle = reader.start(1)
+        say(handle, "a")
+        copies = [Message.objects.get(execution_id=handle.id)] * backlog
+        fields = ("execution_id", "name", "payload", "sent_at", "xid")
+        Message.objects.bulk_create(Message(**{f: getattr(x, f) for f in fields}) for x in copies)
+        deliver_messages()
+        before = value(ROWS_READ)
+        durable.drain()
+        assert handle.result() == ["a"]
+        return value(ROWS_READ) - before
+
+    assert rows_read_by_one_wait(3_000) < rows_read_by_one_wait(0) + 50

@@ -16,6 +16,8 @@ from durable_tasks.storage.executions import starts
 from durable_tasks.storage.postgres import db, notify
 
 MOVABLE = "key_id IS NOT NULL AND read_by IS NULL"
+# The same, spelt so that only the index by execution fits.
+_OWN_MOVABLE = "key_id IS NOT NULL AND read_at IS NULL"
 
 _LINE_UP = f"""
 UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER})
@@ -40,7 +42,7 @@ FROM keys WHERE owner IS NOT NULL
 _GIVE_UP = f"""
 UPDATE durable_tasks_message message SET key_id = NULL
 FROM durable_tasks_execution owner
-WHERE owner.id = %(owner)s::uuid AND execution_id = %(owner)s::uuid AND {MOVABLE} AND (
+WHERE owner.id = %(owner)s::uuid AND execution_id = %(owner)s::uuid AND {_OWN_MOVABLE} AND (
     owner.status = 'cancelled' OR owner.status = 'succeeded' AND started_it AND NOT EXISTS (
         SELECT FROM durable_tasks_message
         WHERE execution_id = %(owner)s::uuid AND read_at IS NOT NULL
@@ -51,14 +53,14 @@ WHERE owner.id = %(owner)s::uuid AND execution_id = %(owner)s::uuid AND {MOVABLE
 _LINED_UP = "execution_id = %(owner)s::uuid AND position IS NOT NULL"
 
 _FIRST_START = f"""
-SELECT start FROM durable_tasks_message WHERE {_LINED_UP} AND {MOVABLE}
+SELECT start FROM durable_tasks_message WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 ORDER BY position, id LIMIT 1
 """
 
 _MOVE = f"""
 UPDATE durable_tasks_message
 SET execution_id = %(next)s::uuid, pending = true, started_it = %(started)s::bool
-WHERE {_LINED_UP} AND {MOVABLE}
+WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 """
 
 # One that has committed since the others were lined up stays pending.
@@ -66,7 +68,8 @@ _LEAVE = f"UPDATE durable_tasks_message SET pending = false WHERE {_LINED_UP} AN
 _FORGET = f"DELETE FROM durable_tasks_message WHERE {_LINED_UP}"
 
 _REVISIT = f"""
-UPDATE durable_tasks_message SET pending = true WHERE execution_id = ANY(%s::uuid[]) AND {MOVABLE}
+UPDATE durable_tasks_message SET pending = true
+WHERE execution_id = ANY(%s::uuid[]) AND {_OWN_MOVABLE}
 """
 
 

@@ -12,7 +12,7 @@ def arrange(durable, code):
         *("backing_off", "body_backing_off", "failing", "settled", "filtered", "buffered"),
         *("handle_wait", "all_of", "some_of", "look_back", "parent", "fan_out", "compensating"),
         *("expiring", "spawning", "spawn_failing", "unbegun", "cut_short", "left_running"),
-        *("several_waits", "closed_wait", "group_failing"),
+        *("several_waits", "closed_wait", "group_failing", "sending"),
     )
     started = {name: getattr(code, name).start() for name in plain}
     started |= {
@@ -34,6 +34,8 @@ def arrange(durable, code):
     debounced = code.echo.using(debounce=Debounce("burst", "1h"))
     debounced.start("first")
     started["debounced"] = debounced.start("last")
+    started["answering"] = code.tell(1).execution
+    code.tell(2), code.tell(3)
     schedule("daily", code.echo, "0 12 * * *", "scheduled")
     durable.drain()
 
@@ -55,6 +57,7 @@ def arrange(durable, code):
     started["cancel_requested"].cancel()
     started["ready"] = code.echo.start("ready")
     emit(code.Ping(to="undispatched", number=1))
+    code.tell(4)
     emit(code.Signup(user=1))
     return started
 

@@ -18,6 +18,7 @@ from pydantic import BaseModel, SecretStr
 from durable_tasks import (
     Cancelled,
     Event,
+    ExecutionEnded,
     Limit,
     PermanentError,
     Rate,
@@ -367,3 +368,30 @@ async def group_failing(ctx):
         await ctx.sleep("nap", "1m")
         group.create_task(ctx.step("charge", call_bank, PermanentError))
     return waiting.result().number
+
+
+@task
+def answering(ctx, count):
+    """Its subscription keeps the first message, and the others go to plain waits."""
+    first = ctx.subscribe("first", ping("message"))
+    asked = [first.wait(), *(ctx.wait_for_event("next", ping("message")) for _ in range(count - 1))]
+    ctx.reply("answer", asked[0], "early")
+    ctx.sleep("pause", "1h")
+    for each in asked[1:]:
+        ctx.reply("answer", each, each.number)
+    return [each.number for each in (first.wait(), *asked[1:])]
+
+
+@task
+def sending(ctx):
+    child = ctx.start("child", answering, 1)
+    ctx.send("send", child, Ping(to="message", number=5))
+    try:
+        ctx.send("refused", UUID(int=1), Ping(to="message"))
+    except ExecutionEnded:
+        return child.result()
+
+
+def tell(number):
+    keyed = answering.using(dedupe_key="chat", dedupe_while="live", message_key=str(number))
+    return keyed.send(Ping(to="message", number=number), 2)
