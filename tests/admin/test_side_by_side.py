@@ -415,8 +415,10 @@ def test_an_event_for_one_of_several_waits_settles_that_one(durable, admin_clien
 
 @task
 async def wide(ctx, count):
+    together = asyncio.Barrier(count)
+
     async def short():
-        await ctx.step("short", asyncio.sleep, 0)
+        await ctx.step("short", together.wait)
 
     await ctx.using(retry=LATER).spawn("long", fail_once)
     await ctx.sleep("until-it-failed", "1m")

@@ -93,8 +93,10 @@ def test_it_is_refused_with_the_fix(durable, what):
     assert "UsageError" in message
     assert notes() == []
     for thread in set(threading.enumerate()) - threads:
-        thread.join(5)
-        assert not thread.is_alive()
+        # anyio keeps a pool for the process, whose threads leave by themselves.
+        if not thread.name.startswith("AnyIO"):
+            thread.join(5)
+            assert not thread.is_alive()
 
 
 def test_a_timeout_of_none_sets_no_timer(durable):

@@ -11,7 +11,7 @@ from operator import call
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from durable_tasks.client import middleware
+from durable_tasks.client import middleware, registry
 from durable_tasks.protocol.claim import Claim
 from durable_tasks.protocol.commands import Command, EndRun, HandBack, Reply
 from durable_tasks.protocol.records import Record
@@ -48,6 +48,8 @@ class Pool:
         self.on_room: Callable[[], None] = lambda: None
         # Claimed, and not yet given up as far as the database has confirmed.
         self.held: set[Claim] = set()
+        self._held_async: set[Claim] = set()
+        self._async_tasks = {task.name for task in registry.tasks() if task._is_async}
         self._presence = presence
         self._size = size
         self._queue: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
@@ -92,7 +94,7 @@ class Pool:
         """Such a run frees its thread at once, so without a bound a worker would take all."""
         if max(each.runs_waiting for each in self._side.all) >= self._size * _RUNS_IN_LINE:
             return 0
-        return max(self._size * ASYNC_RUNS_PER_THREAD - len(self._threadless) - self.waiting, 0)
+        return max(self._size * ASYNC_RUNS_PER_THREAD - len(self._held_async), 0)
 
     def under_way(self) -> set[WorkerDriver]:
         return self._drivers.copy()
@@ -128,6 +130,7 @@ class Pool:
         if not self.waiting:
             self._last_pickup = time.monotonic()
         self.held.update(claims)
+        self._held_async.update(c for c in claims if c.task_name in self._async_tasks)
         for claim in claims:
             self._queue.put(claim)
 
@@ -223,7 +226,7 @@ class Pool:
             if not driver.has_ended:
                 driver.end_run(HandBack(claim, crashed=True))
         if not driver.has_ended:
-            self.held.discard(claim)
+            self._give_up(claim)
         self._drivers.discard(driver)
         driver.let_go()
         self._history_room.free(claim)
@@ -241,8 +244,12 @@ class Pool:
             self._vacancies.append(None)
         self.on_room()
 
+    def _give_up(self, claim: Claim) -> None:
+        self.held.discard(claim)
+        self._held_async.discard(claim)
+
     def _on_reply(self, command: Command, reply: Record | Reply) -> None:
         if isinstance(command, EndRun):
-            self.held.discard(command.claim)
+            self._give_up(command.claim)
             self.on_room()
         outcome_log.log(command, reply)
