@@ -16,6 +16,7 @@ from durable_tasks.replay.awaited import AsyncContext
 from durable_tasks.replay.context import Context
 from durable_tasks.replay.core import endings
 from durable_tasks.replay.coroutines.body import AsyncBody
+from durable_tasks.replay.coroutines.current import RunningBody, running
 from durable_tasks.replay.driver import Driver, current_claim
 from durable_tasks.values.codec import decode_arguments
 from durable_tasks.values.raised import is_only
@@ -124,7 +125,9 @@ def _await_body(driver: Driver, task: Task[..., Any]) -> Generator[None, None, A
 
     async def body() -> Any:
         scope.in_body.set(True)
-        return await task.func(AsyncContext(driver, task), *args, **kwargs)
+        ctx = AsyncContext(driver, task)
+        running.set(RunningBody(ctx, task.retry, driver.replay))
+        return await task.func(ctx, *args, **kwargs)
 
     driver.coroutines = coroutines = AsyncBody(driver)
     return coroutines.turns(body)
