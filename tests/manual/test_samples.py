@@ -71,7 +71,7 @@ def _use(name, value, names, durable, settings):
 def _play(task, names, durable):
     parameters = list(inspect.signature(task.func).parameters.values())[1:]
     if not task._rules.on and not task._rules.cron:
-        task.start(*(ARGUMENTS[p.annotation] for p in parameters))
+        task.start(*(ARGUMENTS[p.annotation] for p in parameters if p.default is p.empty))
     durable.drain()
     for cls in names["EVENTS"]:
         # The page's own class, if it has one, with the stand-in's values.
