@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 
 # The tutorial needs a project of its own, which `make test-install` gives it.
 ELSEWHERE = {"getting-started.md"} | (set() if django.VERSION >= (6,) else {"django-tasks.md"})
-ARGUMENTS = {int: 42, str: "text", list[int]: [42, 43]}
+ARGUMENTS = {int: 42, str: "text", bytes: b"[]", list[int]: [42, 43]}
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def _use(name, value, names, durable, settings):
 def _play(task, names, durable):
     parameters = list(inspect.signature(task.func).parameters.values())[1:]
     if not task._rules.on and not task._rules.cron:
-        task.start(*(ARGUMENTS[p.annotation] for p in parameters if p.default is p.empty))
+        task.start(*(ARGUMENTS[p.annotation] for p in parameters))
     durable.drain()
     for cls in names["EVENTS"]:
         # The page's own class, if it has one, with the stand-in's values.
