@@ -5,6 +5,7 @@ from durable_tasks.client.handle import ExecutionHandle, Receipt, get_execution
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.scheduling import schedule, unschedule
 from durable_tasks.client.step_info import StepInfo, current_step
+from durable_tasks.client.streams import Chunk, Retracted
 from durable_tasks.client.task import Task
 from durable_tasks.decorator import task
 from durable_tasks.events.base import Event
@@ -57,6 +58,7 @@ __all__ = [
     "Cancelled",
     "ChildFailed",
     "ChildHandle",
+    "Chunk",
     "Context",
     "Cron",
     "Debounce",
@@ -79,6 +81,7 @@ __all__ = [
     "Rate",
     "Receipt",
     "ReplayMismatch",
+    "Retracted",
     "Retry",
     "RetryAfter",
     "RetryRefused",

@@ -25,6 +25,7 @@ class Settings:
     max_value_bytes: int = 4 * 2**20
     max_steps: int = 100_000
     max_history_bytes: int = 128 * 2**20
+    max_stream_bytes: int = 128 * 2**20
     max_abandoned_threads: int = 64
     middleware: tuple[str, ...] = ()
     renamed_types: Mapping[str, str] = field(default_factory=dict)
@@ -117,6 +118,7 @@ _READERS: dict[str, Callable[[object, str], object]] = {
     "MAX_VALUE_BYTES": _count,
     "MAX_STEPS": _count,
     "MAX_HISTORY_BYTES": _count,
+    "MAX_STREAM_BYTES": _count,
     "MAX_ABANDONED_THREADS": _count,
     "MIDDLEWARE": _modules,
     "RENAMED_TYPES": _renames,

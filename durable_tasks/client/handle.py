@@ -1,6 +1,7 @@
 """Following and steering an execution from outside."""
 
 import asyncio
+from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -8,6 +9,7 @@ from asgiref.sync import sync_to_async
 
 from durable_tasks.client import emitting, scope
 from durable_tasks.client.polling import Poll, refuse_to_stall
+from durable_tasks.client.streams import Chunk, Reader, Retracted
 from durable_tasks.events.base import Event
 from durable_tasks.exceptions import (
     ExecutionCancelled,
@@ -102,6 +104,12 @@ class ExecutionHandle(Generic[R_co]):
         """All that the execution has reported, the latest value of each field."""
         return {name: decode(value) for name, value in progress.read(self.id).items()}
 
+    def stream(
+        self, name: str = "default", after: str | None = None
+    ) -> Iterator[Chunk | Retracted]:
+        """What its steps have written after that cursor, and go on to write, until it has ended."""
+        return self._reader(name, after).follow()
+
     def child_counts(self) -> dict[Status, int]:
         """How many of its children have each status. A status that none has is left out."""
         return {Status(status): count for status, count in reads.child_counts(self.id).items()}
@@ -117,6 +125,15 @@ class ExecutionHandle(Generic[R_co]):
 
     async def asend(self, event: Event, dedupe_key: str | None = None) -> "Receipt[R_co]":
         return await sync_to_async(self.send)(event, dedupe_key)
+
+    def astream(
+        self, name: str = "default", after: str | None = None
+    ) -> AsyncIterator[Chunk | Retracted]:
+        return self._reader(name, after).afollow()
+
+    def _reader(self, name: str, after: str | None) -> Reader:
+        scope.refuse_in_body("Reading a stream", "Read it in a step.")
+        return Reader(self.id, name, after)
 
     def _poll(self, timeout: Duration | None) -> Poll:
         return Poll(timeout, f"Execution {self.id} has not ended", shortest_pause=0.005)

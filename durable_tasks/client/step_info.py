@@ -31,6 +31,7 @@ class RunningAttempt(Protocol):
     def is_cancelled(self) -> bool: ...
     def last_checkpoint(self) -> Any: ...
     def checkpoint(self, value: Any) -> None: ...
+    def write(self, value: Any, stream: str) -> None: ...
 
 
 class StepInfo:
@@ -78,6 +79,10 @@ class StepInfo:
 
     async def acheckpoint(self, value: Any) -> None:
         await sync_to_async(self.checkpoint)(value)
+
+    def write(self, value: Any, stream: str = "default") -> None:
+        """Append `value` to a stream of the execution. It does not wait for the commit."""
+        self._running.write(value, stream)
 
     def report(self, /, **fields: Any) -> None:
         """Merge these fields into the execution's progress."""

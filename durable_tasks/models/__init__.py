@@ -13,6 +13,7 @@ from durable_tasks.models.release import Release, TaskCode
 from durable_tasks.models.schedule import Schedule, Trigger
 from durable_tasks.models.set_aside import SetAside
 from durable_tasks.models.step import Step
+from durable_tasks.models.stream import StreamBatch, StreamHead
 from durable_tasks.models.subscription import Subscription
 from durable_tasks.models.worker import Worker
 
@@ -30,6 +31,8 @@ __all__ = [
     "Schedule",
     "SetAside",
     "Step",
+    "StreamBatch",
+    "StreamHead",
     "Subscription",
     "TaskCode",
     "Trigger",

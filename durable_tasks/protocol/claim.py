@@ -8,6 +8,7 @@ from uuid import UUID
 from durable_tasks.protocol import messages
 from durable_tasks.protocol.parts import Address
 from durable_tasks.protocol.records import Record
+from durable_tasks.protocol.streams import Unstored
 from durable_tasks.signals import ExecutionInfo
 
 
@@ -49,6 +50,10 @@ class Claim:
     just_settled: int | None = None
     # Set once a fence has refused it, or its worker has seen the row without `token`.
     is_lost: bool = False
+    # What earlier runs of this continuation wrote to streams.
+    stream_bytes: int = 0
+    # Set once a step of this run has something for them.
+    unstored: Unstored | None = None
 
     @property
     def info(self) -> ExecutionInfo:

@@ -51,6 +51,10 @@ class Confirm(Command):
     """Ask whether the claim still holds, and learn of a cancel."""
 
 
+class Flush(Command):
+    """Store what the run's steps have written to streams. Any other command does that too."""
+
+
 class Load(Command):
     """Fetch the arguments and the history of a claim that came without them."""
 

@@ -119,13 +119,21 @@ class StepRecord(_Runs):
         return cls(0, cls.KIND, status, None, outcome.dumps(), attempt, digest)
 
     @classmethod
-    def at(cls, checkpoint: str, attempt: int, digest: str) -> Self:
-        detail = to_json({"checkpoint": checkpoint})
+    def at(cls, checkpoint: str, part: int, attempt: int, digest: str) -> Self:
+        detail = to_json({"checkpoint": checkpoint, **({"part": part} if part else {})})
         return cls.new(status=Outcome.OPEN, attempts=attempt - 1, fingerprint=digest, detail=detail)
 
     @property
     def checkpoint(self) -> str | None:
-        return json.loads(self.detail)["checkpoint"] if self.detail else None
+        return self.resume_point[0]
+
+    @property
+    def resume_point(self) -> tuple[str | None, int]:
+        """Its last checkpoint, and the number of the part of its chunks that begins there."""
+        if not self.detail:
+            return None, 0
+        stored = json.loads(self.detail)
+        return stored["checkpoint"], stored.get("part", 0)
 
     @property
     def failure(self) -> ErrorInfo | None:

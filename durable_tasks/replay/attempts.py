@@ -11,9 +11,10 @@ from durable_tasks.client import middleware, scope, step_info
 from durable_tasks.client.step_info import StepInfo
 from durable_tasks.exceptions import AttemptEnded, Suspended, UsageError
 from durable_tasks.protocol.commands import Command, Reply, Report, Save, SaveStep
-from durable_tasks.protocol.records import Record, StepRecord
+from durable_tasks.protocol.records import Record
 from durable_tasks.replay import step_loop
 from durable_tasks.replay.core.steps import Attempt, too_late
+from durable_tasks.replay.writes import Flusher, Pen
 from durable_tasks.states import Cancellation
 from durable_tasks.values.codec import decode
 from durable_tasks.values.raised import is_only
@@ -22,7 +23,7 @@ from durable_tasks.values.raised import is_only
 FRESH = 0.025
 
 
-class Surroundings(Protocol):
+class Surroundings(Flusher, Protocol):
     """What an attempt needs of its `Driver`, which explains each."""
 
     def execute(self, command: Command) -> Record | Reply: ...
@@ -44,7 +45,7 @@ class Watch:
     def __init__(self, attempt: Attempt, driver: Surroundings) -> None:
         self._attempt = attempt
         self._driver = driver
-        self._resume_from = attempt.step.checkpoint
+        self.pen = Pen(attempt, driver)
         self.started = time.monotonic()
         self.is_over = self.has_timed_out = False
         # Whether the function has been told of a cancel of the execution.
@@ -55,6 +56,14 @@ class Watch:
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started
+
+    def call_off(self) -> None:
+        """Nothing more of the attempt counts, though its function may run on."""
+        self.is_over = True
+        self.pen.close()
+
+    def write(self, value: Any, stream: str) -> None:
+        self.pen.write(value, stream)
 
     def send(self, report: Report) -> Record | Reply:
         return self._driver.execute(report)
@@ -67,7 +76,7 @@ class Watch:
         return self.saw_cancel or self.is_over or claim.is_lost
 
     def last_checkpoint(self) -> Any:
-        return None if self._resume_from is None else decode(self._resume_from)
+        return None if self.pen.resume_from is None else decode(self.pen.resume_from)
 
     def checkpoint(self, value: Any) -> None:
         step = self._attempt.step
@@ -86,11 +95,9 @@ class Watch:
             raise UsageError(
                 "checkpoint() would block the event loop. Use `await step.acheckpoint(value)`."
             )
-        command = self._attempt.reached(value, self.elapsed)
-        if self.is_over or self._driver.execute(command) is not Reply.DONE:
+        command = self.pen.reached(value, self.elapsed)
+        if command is None or self._driver.execute(command) is not Reply.DONE:
             raise AttemptEnded
-        if isinstance(command.record, StepRecord) and not self.is_over:
-            step.checkpoint = command.record.checkpoint
         if self.is_cancelled() or self.is_wanted_back or self._driver.is_stopping():
             raise AttemptEnded
 
@@ -116,12 +123,14 @@ class Running:
         tokens = step_info.current.set(self.info), scope.in_body.set(False)
         try:
             try:
+                self.watch.pen.begin()
                 if self.step.policy.atomic:
                     # The step is still current, since the commit runs its on_commit callbacks.
-                    self.reply = self.driver.execute_with(lambda: self.commits(self._call(overdue)))
+                    self.reply = self.driver.execute_with(lambda: self._call_atomic(overdue))
                 else:
                     self._call(overdue)
             finally:
+                self.watch.pen.close()
                 step_info.current.reset(tokens[0])
                 scope.in_body.reset(tokens[1])
         except BaseException as error:
@@ -157,8 +166,15 @@ class Running:
 
     def timed_out(self) -> SaveStep:
         assert self.step.policy.timeout
-        self.watch.has_timed_out = self.watch.is_over = True
+        self.watch.has_timed_out = True
+        self.watch.call_off()
         return self.failure(too_late(self.step.policy.timeout))
+
+    def _call_atomic(self, overdue: Callable[[SaveStep], None]) -> SaveStep:
+        outcome = self._call(overdue)
+        # Its own transaction cannot store them: that may roll back, or have an old snapshot.
+        self.watch.pen.flush()
+        return self.commits(outcome)
 
     def _call(self, overdue: Callable[[SaveStep], None]) -> SaveStep:
         step, timeout, driver = self.step, self.step.policy.timeout, self.driver

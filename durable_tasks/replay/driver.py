@@ -40,6 +40,7 @@ from durable_tasks.replay.core.replay import Replay
 from durable_tasks.replay.core.steps import Attempt, StepCall
 from durable_tasks.replay.side.host import Host
 from durable_tasks.replay.side.scheduler import Scheduler
+from durable_tasks.replay.writes import Backlog
 from durable_tasks.storage.runs import commit
 
 logger = logging.getLogger("durable_tasks")
@@ -67,6 +68,7 @@ class Driver(ABC):
         self.replay = Replay(claim)
         # Those that the body and its steps would use.
         self.connections = connections
+        self.backlog = Backlog()
         self.side: Scheduler | None = None
         self.coroutines: Coroutines | None = None
         # The thread that has the body. An async one has none while it waits.
@@ -91,6 +93,14 @@ class Driver(ABC):
     def execute_with(self, work: Callable[[], Save]) -> Record | Reply:
         """Commit what `work` writes and the command that it returns, on this thread."""
         return commit.commit_with(work)
+
+    def flush_in(self, seconds: float) -> None:
+        """Have the backlog committed then. Otherwise it goes with the run's next command."""
+        return
+
+    def flush(self, patience: float | None = None) -> bool:
+        """The same now, and wait for that. False if it took more than `patience` seconds."""
+        return True
 
     def call_step(self, step: StepInfo, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return fn(*args, **kwargs)

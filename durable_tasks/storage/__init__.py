@@ -6,6 +6,7 @@
     control/      cancel and retry
     waits/        subscriptions, and registration, which picks a race's winner
     messages/     sending to one execution, replies, and handing on what it leaves unread
+    streams/      appending what steps write, and reading it
     executions/   starting one, its status, and the limits that hold it back
     postgres/     connections, statements and the clock
 

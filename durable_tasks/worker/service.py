@@ -9,7 +9,7 @@ from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from durable_tasks.storage.postgres import db, notify
+from durable_tasks.storage.postgres import db, dedicated, notify
 from durable_tasks.storage.postgres.session import Session
 from durable_tasks.storage.upkeep import moves
 from durable_tasks.worker import connections
@@ -88,7 +88,7 @@ class Service(threading.Thread):
             connections.cut(wrapper)
 
     def run(self) -> None:
-        wrapper = self._connection = connections.dedicate(self.patience)
+        wrapper = self._connection = dedicated.dedicate(self.patience)
         db.use_session(Session(wrapper, db.settings, self._note_round_trip))
         while not self._done.is_set():
             self._poked.clear()

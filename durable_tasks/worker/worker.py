@@ -12,7 +12,7 @@ from uuid import UUID
 from durable_tasks import conf
 from durable_tasks.client import registry
 from durable_tasks.replay import step_loop
-from durable_tasks.storage.postgres import db, notify, schema
+from durable_tasks.storage.postgres import db, dedicated, notify, schema
 from durable_tasks.storage.postgres.notify import Topic
 from durable_tasks.storage.upkeep import workers
 from durable_tasks.worker import connections, log_relay
@@ -193,7 +193,7 @@ class Worker:
         return self._pool.join(0.2)
 
     def _deregister(self) -> None:
-        wrapper = connections.dedicate(_LAST_WORDS_TIMEOUT)
+        wrapper = dedicated.dedicate(_LAST_WORDS_TIMEOUT)
         try:
             workers.deregister(self._presence.id)
         except Exception as error:

@@ -30,8 +30,10 @@ class StepCall(Call):
     record: StepRecord | None
     # Whether the body knows of its failure or has no use for it, so that it may end regardless.
     is_excused = False
-    # The last one that an attempt has stored, encoded.
-    checkpoint: str | None = None
+    # Where its next attempt goes on. See `StepRecord`.
+    resume_point: tuple[str | None, int] = (None, 0)
+    # Whether an attempt in this run has written to a stream.
+    has_written = False
 
     def __init__(
         self,
@@ -47,7 +49,7 @@ class StepCall(Call):
 
     def ask(self, claim: Claim) -> Command:
         record = self.record
-        self.checkpoint = record.checkpoint if record else None
+        self.resume_point = record.resume_point if record else (None, 0)
         if record and record.deadline and record.deadline > claim.claimed_at:
             # Woken early by a cancel that a shield puts off.
             return BackOff(claim, record.deadline - claim.claimed_at, shielded=self.is_shielded)
@@ -107,8 +109,8 @@ class Attempt(Command):
         record = StepRecord.of(status, self.number, self.step.digest, ErrorInfo.of(error))
         return SaveStep(self.claim, self.step.address, record, due=delay, elapsed=elapsed)
 
-    def reached(self, value: Any, elapsed: float) -> Checkpoint:
-        record = StepRecord.at(encode(value, "the checkpoint"), self.number, self.step.digest)
+    def reached(self, checkpoint: str, part: int, elapsed: float) -> Checkpoint:
+        record = StepRecord.at(checkpoint, part, self.number, self.step.digest)
         return Checkpoint(self.claim, self.step.address, record, elapsed=elapsed)
 
     def back_off(self, failure: SaveStep) -> BackOff:

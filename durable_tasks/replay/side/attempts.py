@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, Future
+from contextlib import closing
 from contextvars import Context, copy_context
 from datetime import timedelta
 from functools import partial
@@ -72,7 +73,7 @@ class SideAttempt(Running):
 
     def stop(self) -> None:
         """Nothing more of it counts. A plain function can only be told so."""
-        self.watch.is_over = True
+        self.watch.call_off()
         self._call_off_timeout()
         if self._task:
             self._task.get_loop().call_soon_threadsafe(self._task.cancel)
@@ -140,7 +141,8 @@ class SideAttempt(Running):
         AsyncToSync.executors.current = timed or errands
         try:
             try:
-                with middleware.around_step(claim, self.info):
+                self.watch.pen.begin()
+                with closing(self.watch.pen), middleware.around_step(claim, self.info):
                     value = await host.await_step(self.info, step.fn(*step.args, **step.kwargs))
                 self.returned(value)
             except BaseException as error:

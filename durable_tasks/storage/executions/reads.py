@@ -35,12 +35,16 @@ FROM durable_tasks_execution WHERE id = %s::uuid
 def summary(execution_id: UUID, *, with_result: bool = False) -> Summary:
     rows = db.query(_SUMMARY, [with_result, execution_id])
     if not rows:
-        raise ExecutionNotFound(
-            f"No execution has the id {execution_id}. The transaction that started it may have "
-            "rolled back or not committed yet."
-        )
+        raise not_found(execution_id)
     found = Summary(*rows[0])
     return found if db.in_transaction() else found._replace(frozen=False)
+
+
+def not_found(execution_id: UUID) -> ExecutionNotFound:
+    return ExecutionNotFound(
+        f"No execution has the id {execution_id}. The transaction that started it may have "
+        "rolled back or not committed yet."
+    )
 
 
 def child_counts(execution_id: UUID) -> dict[str, int]:

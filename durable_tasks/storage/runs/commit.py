@@ -33,6 +33,7 @@ from durable_tasks.storage.executions import limits, progress
 from durable_tasks.storage.locks import Patience
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import calls, endings, histories
+from durable_tasks.storage.streams import appending
 from durable_tasks.storage.waits import looks, registration
 
 _Handler = Callable[[Sequence[Any], Room | None], Sequence[Record | Reply] | None]
@@ -68,6 +69,7 @@ def commit_batch(
     """The same for a writer. One that has no `room` reads nothing large, and replies `LARGE`."""
     with db.transaction():
         replies = _fence(commands, patience)
+        appended = _append_to_streams(commands, replies, large=room is not None)
         groups = defaultdict(list)
         for command in commands:
             if command not in replies:
@@ -84,6 +86,8 @@ def commit_batch(
                 and (isinstance(command, EndRun) or replies.get(command) is Reply.SUSPENDED)
             ]
         )
+    for each in appended:
+        each.committed()
     return [replies.get(command, Reply.DONE) for command in commands]
 
 
@@ -102,6 +106,19 @@ def commit_with(work: Callable[[], Save]) -> Record | Reply:
         if not stored.is_new:
             db.roll_back()
         return stored.record
+
+
+def _append_to_streams(
+    commands: Sequence[Command], replies: dict[Command, Record | Reply], *, large: bool
+) -> list[appending.Pending]:
+    """Store what these runs have written. Where that does not fit, their commands wait with it."""
+    writing = [c for c in commands if c.claim.unstored is not None and c not in replies]
+    if not writing:
+        return []
+    pending, left = appending.collect(dict.fromkeys(c.claim for c in writing), large=large)
+    replies.update((command, Reply.LARGE) for command in writing if command.claim in left)
+    appending.append(pending)
+    return pending
 
 
 def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Record | Reply]:

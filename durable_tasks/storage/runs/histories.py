@@ -21,6 +21,7 @@ from durable_tasks.storage.control import cancels
 from durable_tasks.storage.executions.status import Cancel
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.runs import endings
+from durable_tasks.storage.streams.appending import written_bytes
 from durable_tasks.values.errors import ErrorInfo
 
 logger = logging.getLogger("durable_tasks")
@@ -35,28 +36,34 @@ WHERE execution_id = given.execution_id AND continuation = given.continuation AN
 """
 _OPEN_DETAIL = "CASE WHEN status = 'open' AND kind IN ('wait', 'step') THEN detail END"
 _BYTES = " + ".join(f"coalesce(octet_length({x}), 0)" for x in ("result", "error", _OPEN_DETAIL))
-_ROWS = f"n, key, occurrence, branch, ordinal, {records.columns(_OPEN_DETAIL)}"
+_ROWS = f"key, occurrence, branch, ordinal, {records.columns(_OPEN_DETAIL)}"
 
-_ALL = f"SELECT {_ROWS} FROM {_WANTED}, LATERAL (SELECT * {_CALLS} OFFSET 0) step"
+_ALL = f"SELECT n, NULL, {_ROWS} FROM {_WANTED}, LATERAL (SELECT * {_CALLS} OFFSET 0) step"
 
 # An execution that does not fit has one row, of nulls. Measuring reads no value.
+# So has one with chunks and no record, after a crash in its first step.
 _SMALL = f"""
-SELECT {_ROWS} FROM (
-    SELECT given.*, size <= {SMALL} AND sum(size) FILTER (WHERE size <= {SMALL})
+SELECT n, streamed, {_ROWS} FROM (
+    SELECT given.*, streamed, size <= {SMALL} AND sum(size) FILTER (WHERE size <= {SMALL})
         OVER (ROWS UNBOUNDED PRECEDING) <= {sizes.BATCH} AS fits
     FROM {_WANTED}, LATERAL (
-        SELECT sum(size) AS size FROM (
+        SELECT sum(size) AS size, {written_bytes("given.execution_id", "given.continuation")}
+            AS streamed
+        FROM (
             SELECT {_BYTES} + {sizes.ROW} AS size
             {_CALLS} LIMIT {SMALL // sizes.ROW + 1}
         ) calls
     ) measured
-    WHERE size IS NOT NULL
+    WHERE size IS NOT NULL OR streamed IS NOT NULL
 ) given LEFT JOIN LATERAL (SELECT * {_CALLS} AND fits OFFSET 0) step ON true
 """
 
 _MEASURE = f"SELECT n, (SELECT coalesce(sum({_BYTES}), 0)::bigint {_CALLS}) FROM {_WANTED}"
 
-_ARGUMENTS = "SELECT arguments, captured FROM durable_tasks_execution WHERE id = %s::uuid"
+_THE_REST = f"""
+SELECT arguments, captured, coalesce({written_bytes("execution.id", "execution.continuation")}, 0)
+FROM durable_tasks_execution execution WHERE id = %s::uuid
+"""
 
 
 def load_small(claims: Sequence[Claim]) -> list[tuple[Claim, Address]]:
@@ -76,7 +83,8 @@ def measure(claims: Sequence[Claim]) -> list[int]:
 
 def complete(claim: Claim) -> None:
     """Load all of it, however large."""
-    ((claim.arguments, claim.captured),) = db.query(_ARGUMENTS, [claim.execution_id])
+    (rest,) = db.query(_THE_REST, [claim.execution_id])
+    claim.arguments, claim.captured, claim.stream_bytes = rest
     claim.history, claim.history_bytes = {}, 0
     _fill([claim], _ALL)
     claim.is_loaded = True
@@ -115,10 +123,12 @@ def _fill(claims: Sequence[Claim], sql: str) -> list[tuple[Claim, Address]]:
     open_calls: defaultdict[Claim, list[Address]] = defaultdict(list)
     for row in db.apply(sql, _wanted(claims)):
         claim = claims[row[0]]
-        if row[1] is None:
+        if row[1]:
+            claim.stream_bytes = row[1]
+        if row[2] is None:
             claim.is_loaded = False
             continue
-        address, record = Address(*row[1:5]), from_row(row[5:])
+        address, record = Address(*row[2:6]), from_row(row[6:])
         claim.history[address] = record
         claim.history_bytes += record.size
         if record.is_open:

@@ -13,6 +13,7 @@ from durable_tasks.storage import locks, set_aside
 from durable_tasks.storage.executions import debounce
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
+from durable_tasks.storage.upkeep import old_streams
 
 BATCH = 500
 # A batch also ends with the execution that brings its records, children and messages to this many.
@@ -171,9 +172,11 @@ RETURNING 1
 def prune_executions(
     age: timedelta, rate_window: timedelta, *, dry_run: bool = False
 ) -> Iterator[Batch]:
-    """One pass over the executions, then the continuations, that ended more than `age` ago."""
+    """One pass over the executions and continuations that ended over `age` ago, and their streams."""
     yield from _prune_ended(age, rate_window, dry_run=dry_run)
     yield from _prune_continuations(age, dry_run=dry_run)
+    if not dry_run:
+        yield from (Batch(0, 0) for _ in old_streams.prune(age, BATCH, MAX_ROWS))
 
 
 def _prune_ended(age: timedelta, rate_window: timedelta, *, dry_run: bool) -> Iterator[Batch]:

@@ -13,7 +13,7 @@ from django.db import connections as django_connections
 from durable_tasks.client.step_info import StepInfo, current_step
 from durable_tasks.exceptions import AttemptEnded, StepTimeout, Suspended
 from durable_tasks.protocol.claim import Claim
-from durable_tasks.protocol.commands import Command, Confirm, EndRun, Reply, Save
+from durable_tasks.protocol.commands import Command, Confirm, EndRun, Flush, Reply, Save
 from durable_tasks.protocol.records import Record
 from durable_tasks.replay import announcements
 from durable_tasks.replay.core import steps
@@ -26,7 +26,7 @@ from durable_tasks.values.raised import context_manager, members
 from durable_tasks.worker import connections
 from durable_tasks.worker.runs import task_thread
 from durable_tasks.worker.runs.abandoned import AbandonedThreads
-from durable_tasks.worker.runs.host import Side, WorkerHost
+from durable_tasks.worker.runs.host import Side, WorkerHost, call_later
 from durable_tasks.worker.runs.task_thread import TaskThread
 
 logger = logging.getLogger("durable_tasks")
@@ -78,6 +78,17 @@ class WorkerDriver(Driver):
         task_thread.current().drop_broken_connections()
         db.act_for(self._presence.id)
         return super().execute_with(work)
+
+    def flush_in(self, seconds: float) -> None:
+        if seconds:
+            call_later(seconds, partial(self._writer.post, Flush(self.claim)))
+        else:
+            self._writer.post(Flush(self.claim))
+
+    def flush(self, patience: float | None = None) -> bool:
+        replied = threading.Event()
+        self._writer.submit(Flush(self.claim), lambda _: replied.set())
+        return replied.wait(patience)
 
     def is_stopping(self) -> bool:
         return self._presence.stopping.is_set()

@@ -20,6 +20,11 @@ from durable_tasks.worker.runs.writer import Writer
 _alarms = LoopThread("durable-alarms")
 
 
+def call_later(seconds: float, job: Job) -> None:
+    loop, empty = _alarms.get(), Context()
+    loop.call_soon_threadsafe(loop.call_later, seconds, job, context=empty)
+
+
 class Side:
     """A worker's threads other than its task threads. None can starve another."""
 
@@ -63,8 +68,7 @@ class WorkerHost(Host):
         )
 
     def call_later(self, seconds: float, job: Job) -> None:
-        loop, empty = _alarms.get(), Context()
-        loop.call_soon_threadsafe(loop.call_later, seconds, job, context=empty)
+        call_later(seconds, job)
 
     def wake(self) -> None:
         with self._changed:

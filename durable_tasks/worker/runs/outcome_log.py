@@ -8,6 +8,7 @@ from durable_tasks.protocol.commands import (
     Command,
     Continue,
     Finish,
+    Flush,
     HandBack,
     Look,
     Register,
@@ -33,7 +34,8 @@ def log(command: Command, reply: Record | Reply) -> None:
 
 def _level(command: Command, reply: Record | Reply) -> int | None:
     if reply is Reply.FENCED:
-        return logging.INFO
+        # One can come after its run has ended well.
+        return None if isinstance(command, Flush) else logging.INFO
     if isinstance(command, Finish):
         return logging.ERROR if command.status is Status.FAILED else logging.INFO
     if isinstance(command, SaveStep):

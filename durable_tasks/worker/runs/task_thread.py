@@ -10,7 +10,7 @@ from weakref import WeakSet
 from django.core.cache import caches
 from django.db import connections as django_connections
 
-from durable_tasks.storage.postgres import db
+from durable_tasks.storage.postgres import db, dedicated
 from durable_tasks.worker import connections
 from durable_tasks.worker.runs.abandoned import AbandonedThreads
 from durable_tasks.worker.runs.session_reset import Session
@@ -52,7 +52,7 @@ class TaskThread:
         # Stuck in a step past its timeout. Another thread has taken this one's place.
         self.abandoned = False
         self._outages = self._count_outages()
-        connections.limit_connecting(self.engine_connection, db.patience_ms() / 1000)
+        dedicated.limit_connecting(self.engine_connection, db.patience_ms() / 1000)
         connections.close_with_their_threads()
         # Django keeps these in context variables. Made in a run, each would connect anew for it.
         for alias in caches:

@@ -201,6 +201,8 @@ class Writer(Service):
         logger.error(
             "%s %s: a command was refused.", claim.task_name, claim.execution_id, exc_info=error
         )
+        # Its chunks may be what was refused, and would go with the failure too.
+        claim.unstored = None
         failure = Finish(claim, Status.FAILED, error=ErrorInfo.of(error).dumps())
         try:
             self._on_reply(failure, commit.commit([failure])[0])

@@ -1,0 +1,1 @@
+"""Streams: appending what steps write, and reading it a page at a time."""
