@@ -1,10 +1,11 @@
 """Durable workflows for Django, with no server but PostgreSQL."""
 
 from durable_tasks.client.emitting import aemit, emit, emit_many
-from durable_tasks.client.handle import ExecutionHandle, get_execution
+from durable_tasks.client.handle import ExecutionHandle, Receipt, get_execution
 from durable_tasks.client.middleware import Middleware
 from durable_tasks.client.scheduling import schedule, unschedule
 from durable_tasks.client.step_info import StepInfo, current_step
+from durable_tasks.client.streams import Chunk, Retracted
 from durable_tasks.client.task import Task
 from durable_tasks.decorator import task
 from durable_tasks.events.base import Event
@@ -13,9 +14,11 @@ from durable_tasks.exceptions import (
     Cancelled,
     DurableTaskError,
     ExecutionCancelled,
+    ExecutionEnded,
     ExecutionFailed,
     ExecutionNotFound,
     InvalidFilter,
+    NotAnswered,
     PermanentError,
     ReplayMismatch,
     RetryAfter,
@@ -25,6 +28,7 @@ from durable_tasks.exceptions import (
     StepFailed,
     StepTimeout,
     SubscriptionClosed,
+    TooManyMessages,
     UsageError,
     WaitTimeout,
 )
@@ -54,6 +58,7 @@ __all__ = [
     "Cancelled",
     "ChildFailed",
     "ChildHandle",
+    "Chunk",
     "Context",
     "Cron",
     "Debounce",
@@ -61,6 +66,7 @@ __all__ = [
     "Event",
     "EventFilter",
     "ExecutionCancelled",
+    "ExecutionEnded",
     "ExecutionFailed",
     "ExecutionHandle",
     "ExecutionInfo",
@@ -70,9 +76,12 @@ __all__ = [
     "Limit",
     "Mailbox",
     "Middleware",
+    "NotAnswered",
     "PermanentError",
     "Rate",
+    "Receipt",
     "ReplayMismatch",
+    "Retracted",
     "Retry",
     "RetryAfter",
     "RetryRefused",
@@ -88,6 +97,7 @@ __all__ = [
     "Task",
     "TimedOut",
     "Timer",
+    "TooManyMessages",
     "UsageError",
     "WaitHandle",
     "WaitTimeout",

@@ -5,6 +5,7 @@ from durable_tasks.models.confirmation import Confirmation
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
+from durable_tasks.models.message import Message
 from durable_tasks.models.numbering import Numbering
 from durable_tasks.models.postponed_delivery import PostponedDelivery
 from durable_tasks.models.progress import Progress
@@ -12,6 +13,7 @@ from durable_tasks.models.release import Release, TaskCode
 from durable_tasks.models.schedule import Schedule, Trigger
 from durable_tasks.models.set_aside import SetAside
 from durable_tasks.models.step import Step
+from durable_tasks.models.stream import StreamBatch, StreamHead
 from durable_tasks.models.subscription import Subscription
 from durable_tasks.models.worker import Worker
 
@@ -21,6 +23,7 @@ __all__ = [
     "EmittedEvent",
     "Execution",
     "FailedAttempt",
+    "Message",
     "Numbering",
     "PostponedDelivery",
     "Progress",
@@ -28,6 +31,8 @@ __all__ = [
     "Schedule",
     "SetAside",
     "Step",
+    "StreamBatch",
+    "StreamHead",
     "Subscription",
     "TaskCode",
     "Trigger",

@@ -78,7 +78,7 @@ class DurableTasksDurability(BaseDurabilityCapability[AgentDepsT]):
         name: str | None = None,
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
-        self._stream = None if stream is None else check_name(stream, "stream", 200)
+        self._stream = None if stream is None else check_name(stream, "stream")
         self._step_config = read_config(step_config, "step_config")
         self._model_step_config = read_config(model_step_config, "model_step_config")
 

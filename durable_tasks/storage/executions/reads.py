@@ -18,11 +18,16 @@ class Summary(NamedTuple):
     frozen: bool
 
 
-# The row's age tells it from one that another server gave the same transaction id.
-_SUMMARY = """
+def is_uncommitted(xid: str) -> str:
+    """The row's age tells it from one that another server gave the same transaction id."""
+    return f"({xid} = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE"
+
+
+IS_FROZEN = "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')"
+
+_SUMMARY = f"""
 SELECT status, CASE WHEN %s::bool THEN result END, error, cancel_reason,
-    (created_xid = pg_current_xact_id_if_assigned()::text::bigint AND age(xmin) <= 0) IS TRUE,
-    current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+    {is_uncommitted("created_xid")}, {IS_FROZEN}
 FROM durable_tasks_execution WHERE id = %s::uuid
 """
 
@@ -30,12 +35,16 @@ FROM durable_tasks_execution WHERE id = %s::uuid
 def summary(execution_id: UUID, *, with_result: bool = False) -> Summary:
     rows = db.query(_SUMMARY, [with_result, execution_id])
     if not rows:
-        raise ExecutionNotFound(
-            f"No execution has the id {execution_id}. The transaction that started it may have "
-            "rolled back or not committed yet."
-        )
+        raise not_found(execution_id)
     found = Summary(*rows[0])
     return found if db.in_transaction() else found._replace(frozen=False)
+
+
+def not_found(execution_id: UUID) -> ExecutionNotFound:
+    return ExecutionNotFound(
+        f"No execution has the id {execution_id}. The transaction that started it may have "
+        "rolled back or not committed yet."
+    )
 
 
 def child_counts(execution_id: UUID) -> dict[str, int]:
