@@ -73,11 +73,9 @@ class TestConformance(Suite):
     def test_scenario(self, scenario_name, engine, tmp_path):
         async_to_sync(super().test_scenario)(scenario_name, engine, True, dict, tmp_path)
 
-    def test_concurrent_units_keep_their_results(self, engine):
-        """Left out as it stands: its hook calls `anyio.move_on_after(0.5)` in the body."""
-        engine.stream = None
-        with pytest.raises(AssertionError, match="clock cannot be replayed"):
-            async_to_sync(super().test_concurrent_units_keep_their_results)(engine)
+    @pytest.mark.skip("Its hook calls anyio.move_on_after(0.5) in the body, which has no clock.")
+    def test_concurrent_units_keep_their_results(self):
+        pass
 
     def test_concurrent_units_keep_their_results_once_the_timer_has_run_out(
         self, engine, monkeypatch

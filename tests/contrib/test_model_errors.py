@@ -66,7 +66,9 @@ def test_a_rejected_request_fails_the_execution_at_once_and_retry_asks_again(dur
     assert handle.result() == "One two three"
 
 
-@pytest.mark.parametrize(("body", "kept"), [({"why": "full"}, True), ("x" * 50_000, False)], ids=["small", "huge"])
+@pytest.mark.parametrize(
+    ("body", "kept"), [({"why": "full"}, True), ("x" * 50_000, False)], ids=["small", "huge"]
+)
 def test_the_body_gets_the_error_as_its_own_class_and_as_step_failed(durable, start, body, kept):
     agent = bot(Failing(http(503, body=body)), durability=ONCE)
 

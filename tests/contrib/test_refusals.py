@@ -8,7 +8,7 @@ import pytest
 from pydantic_ai import RunContext
 from pydantic_ai.toolsets import FunctionToolset
 
-from durable_tasks import ExecutionFailed, InvalidValue, Retry
+from durable_tasks import ExecutionFailed, UsageError, Retry
 from durable_tasks.contrib.pydantic_ai import DurableTasksDurability
 from tests.app.models import Note
 from tests.contrib.agents import Script, asking, bot
@@ -100,7 +100,7 @@ def test_a_tool_s_result_that_cannot_be_stored_is_not_retried(durable, start):
     ],
 )
 def test_a_bad_option_is_refused_when_the_agent_is_made(options):
-    with pytest.raises(InvalidValue):
+    with pytest.raises(UsageError):
         DurableTasksDurability(**options)
 
 

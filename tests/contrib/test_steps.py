@@ -15,7 +15,17 @@ from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
 from durable_tasks import ExecutionFailed, PermanentError, Retry, current_step, emit
 from tests.app.models import Note
-from tests.contrib.agents import MODEL, START, Script, asking, bot, calls, forget_after, keys, tool_key
+from tests.contrib.agents import (
+    MODEL,
+    START,
+    Script,
+    asking,
+    bot,
+    calls,
+    forget_after,
+    keys,
+    tool_key,
+)
 from tests.support.events import Nudged
 from tests.support.notes import note, notes
 

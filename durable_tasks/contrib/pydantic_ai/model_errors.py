@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_ai.durable_exec import JSON_CODEC, model_error_retry_after
 from pydantic_ai.exceptions import ModelAPIError
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelResponse, TextPart
 
 from durable_tasks.contrib.pydantic_ai import internals
 from durable_tasks.exceptions import RetryAfter, StepFailed
@@ -54,7 +54,7 @@ def restore(failure: StepFailed) -> Exception:
         internals.mark_attempt_timing(error, JSON_CODEC.load(internals.AttemptTiming, timing))
     if fields.get("has_streamed"):
         # Readers have half an answer, so no other model may add a whole one to it.
-        internals.mark_streamed_before_failing(error, ModelResponse(parts=[]))
+        internals.mark_streamed_before_failing(error, ModelResponse([TextPart("")]))
     error.__class__ = _also_step_failed(type(error))
     error.__dict__ = {**vars(failure), **vars(error)}
     return error
