@@ -81,7 +81,7 @@ class Batch:
 def lay_out(
     items: Iterable[Write | Restart], after: int, retracted: Mapping[Address, Sequence[Span]]
 ) -> list[Batch]:
-    """The rows that follow the position `after`. The restarts have `retracted` these stored ones."""
+    """The rows that follow the position `after`. `retracted` has what restarts found stored."""
     batches: list[Batch] = []
     stored = dict(retracted)
     written: dict[Address, list[Batch]] = {}

@@ -13,6 +13,8 @@ SELECTION = [
     "tests/composition/test_on_workers.py",
     "tests/replay/test_races.py",
     "tests/replay/test_races_concurrent.py",
+    "tests/streams/test_http.py",
+    "tests/streams/test_on_workers.py",
     "tests/worker/test_stopping.py",
 ]
 # These tests themselves count the server's sessions, or follow one by its process id.

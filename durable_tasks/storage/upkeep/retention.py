@@ -172,7 +172,7 @@ RETURNING 1
 def prune_executions(
     age: timedelta, rate_window: timedelta, *, dry_run: bool = False
 ) -> Iterator[Batch]:
-    """One pass over the executions and continuations that ended over `age` ago, and their streams."""
+    """One pass over what ended more than `age` ago: executions, continuations, their streams."""
     yield from _prune_ended(age, rate_window, dry_run=dry_run)
     yield from _prune_continuations(age, dry_run=dry_run)
     if not dry_run:
