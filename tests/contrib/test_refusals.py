@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from pydantic_ai import RunContext
+from pydantic_ai import CancellationToken, RunContext
 from pydantic_ai.toolsets import FunctionToolset
 
-from durable_tasks import ExecutionFailed, UsageError, Retry
+from durable_tasks import ExecutionFailed, Retry, UsageError
 from durable_tasks.contrib.pydantic_ai import DurableTasksDurability
 from tests.app.models import Note
 from tests.contrib.agents import Script, asking, bot
@@ -24,6 +24,7 @@ ONCE = Retry(attempts=1)
         ({}, {"timeout": 60}, r"UsageError.*timeout=.*ctx\.sleep"),
         ({"model_settings": {"request_timeout": 9}}, {}, "request_timeout=9.*model_step_config"),
         ({"max_concurrency": 5}, {}, "UsageError.*max_concurrency=.*Limit"),
+        ({}, {"cancellation_token": CancellationToken()}, "UserError.*cancellation_token"),
         ({}, {"toolsets": [FunctionToolset([note], id="late")]}, "UserError.*late"),
     ],
 )

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 
 import pytest
 from django.utils import translation
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 from pydantic_ai import ModelRetry, RunContext
-from pydantic_ai.capabilities import Hooks, ProcessHistory
+from pydantic_ai.capabilities import Hooks, Instrumentation, ProcessHistory
+from pydantic_ai.durable_exec._patches import replay_patched
 from pydantic_ai.messages import CustomEvent, ModelMessagesTypeAdapter
+from pydantic_ai.models.instrumented import InstrumentationSettings
 from pydantic_ai.models.test import TestModel
 from pydantic_ai.toolsets import DynamicToolset, FunctionToolset
 
@@ -295,3 +300,43 @@ def test_in_a_step_and_outside_any_task_the_agent_is_an_ordinary_one(durable, st
 
     assert (handle.result(), keys(handle)) == ("0", ["all"])
     assert asyncio.run(bot(Script("Hi")).run("Hello")).output == "Hi"
+
+
+def test_a_replay_reports_no_model_request_or_tool_call_again(durable, start):
+    spans, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
+    traced = Instrumentation(InstrumentationSettings(tracer_provider=provider))
+    agent = bot(Script(["stock"]), stock, capabilities=[traced])
+
+    async def body(ctx):
+        await agent.run("Hello")
+        await ctx.sleep("later", "1h")
+
+    start(body)
+    durable.advance("2h")
+
+    names = [span.name.split()[0] for span in spans.get_finished_spans()]
+    assert (names.count("chat"), names.count("execute_tool")) == (2, 1)
+
+
+def test_an_execution_keeps_its_way_when_the_library_changes_its_steps(durable, start):
+    hooks, answers = Hooks(), []
+    agent = bot(Script("Hi"), capabilities=[hooks])
+
+    async def body(ctx):
+        await agent.run("Hello")
+        await ctx.wait_for_event("again", Nudged)
+
+    old = start(body)
+    durable.drain()
+
+    @hooks.on.before_run
+    async def upgraded(run):
+        answers.append(await replay_patched(run, "pydantic_ai:change"))
+
+    emit(Nudged())
+    durable.drain()
+    start(body)
+    durable.drain()
+
+    assert (old.status(), answers) == ("succeeded", [False, True])
