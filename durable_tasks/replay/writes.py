@@ -5,6 +5,7 @@ never stored after its step's outcome or checkpoint, whichever way those take.
 """
 
 import asyncio
+import math
 import threading
 import time
 from typing import Any, Protocol
@@ -39,7 +40,7 @@ class Backlog:
         self._items: list[Write | Restart] = []
         self._start = 0
         self._is_flushing = False
-        self._flush_at = 0.0
+        self._flush_at = -math.inf
 
     def __bool__(self) -> bool:
         return bool(self._items)

@@ -1,0 +1,1 @@
+from tests.side.conftest import live, settle  # noqa: F401
