@@ -19,6 +19,7 @@ nav:
       - messages.md
       - side-by-side.md
       - async-bodies.md
+      - streams.md
       - composition.md
       - cancellation.md
       - testing.md
