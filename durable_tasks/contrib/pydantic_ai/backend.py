@@ -18,11 +18,10 @@ from pydantic_ai.durable_exec import (
     ParameterTransports,
     RoleBasedOperationConfig,
     ToolsetCallToolParams,
-    record_durable_unit,
 )
 
 from durable_tasks.client.step_info import current_step
-from durable_tasks.contrib.pydantic_ai import clock, internals, model_errors
+from durable_tasks.contrib.pydantic_ai import internals, model_errors, run_state
 from durable_tasks.contrib.pydantic_ai.config import (
     METADATA_KEY,
     StepConfig,
@@ -100,10 +99,9 @@ class StepBackend(JournalCallableOperationBackend[StepConfig]):
         try:
             stored = await caller.step(name, step)
         except StepFailed as failure:
-            record_durable_unit(executed=has_run)
+            run_state.step_ended(None, was_replayed=not has_run)
             raise model_errors.restore(failure) from None
-        record_durable_unit(executed=has_run)
-        clock.move_to(stored["at"])
+        run_state.step_ended(stored["at"], was_replayed=not has_run)
         return stored["value"]
 
 

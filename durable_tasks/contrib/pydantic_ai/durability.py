@@ -1,7 +1,6 @@
 """The capability that tells pydantic-ai how to run in an async body."""
 
 from collections.abc import Mapping
-from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
@@ -14,21 +13,17 @@ from pydantic_ai.durable_exec import (
     DurabilityEngineSpec,
     DurableOperationBackend,
     conversation_id_from_run_id,
-    replay_scope,
 )
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
 
 from durable_tasks.client import scope
-from durable_tasks.contrib.pydantic_ai import clock, internals, refusals, streaming
+from durable_tasks.contrib.pydantic_ai import internals, refusals, run_state, streaming
 from durable_tasks.contrib.pydantic_ai.backend import StepBackend, the_body
 from durable_tasks.contrib.pydantic_ai.config import METADATA_KEY, StepConfig, read_config
 from durable_tasks.exceptions import Cancelled, ReplayMismatch, SerializationError, Suspended
 from durable_tasks.replay.coroutines.current import current_body
 from durable_tasks.values.names import check_name
-
-# The answers that this run of an agent has had, which must not change within it.
-_patches: ContextVar[dict[str, bool]] = ContextVar("durable_tasks.agent_patches")
 
 
 def _unstorable(error: Exception) -> SerializationError:
@@ -116,8 +111,7 @@ class DurableTasksDurability(BaseDurabilityCapability[AgentDepsT]):
         if not self.in_durable_context:
             return await handler()
         start = await the_body().ctx.now(f"{self.name}__start")
-        _patches.set({})
-        with internals.disable_threads(), clock.starting_at(start), replay_scope():
+        with internals.disable_threads(), run_state.starting_at(start):
             return await super().wrap_run(ctx, handler=handler)
 
     async def prepare_model_request(
@@ -142,7 +136,7 @@ class DurableTasksDurability(BaseDurabilityCapability[AgentDepsT]):
 
     async def _patched(self, patch_id: str) -> bool:
         """How pydantic-ai changes its own steps under live executions."""
-        answers = _patches.get({})
+        answers = run_state.patches()
         if patch_id not in answers:
             answers[patch_id] = await the_body().ctx.patched(patch_id)
         return answers[patch_id]

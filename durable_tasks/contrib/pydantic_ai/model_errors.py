@@ -55,7 +55,8 @@ def restore(failure: StepFailed) -> Exception:
     if fields.get("has_streamed"):
         # Readers have half an answer, so no other model may add a whole one to it.
         internals.mark_streamed_before_failing(error, ModelResponse([TextPart("")]))
-    error.__class__ = _also_step_failed(type(error))
+    kind: type = type(error)
+    error.__class__ = _also_step_failed(kind)
     error.__dict__ = {**vars(failure), **vars(error)}
     return error
 
@@ -85,6 +86,6 @@ def _fields(stored: ModelAPIError, error: ModelAPIError) -> dict[str, Any]:
 
 
 @cache
-def _also_step_failed(kind: type[ModelAPIError]) -> type[ModelAPIError]:
+def _also_step_failed(kind: type) -> type[ModelAPIError]:
     """Uncaught, it then fails the execution at once, and `retry()` reopens its step."""
     return type(kind.__name__, (kind, StepFailed), {"__module__": kind.__module__})
