@@ -102,6 +102,19 @@ def test_a_fallback_answers_and_its_messages_replay_alike(durable, start):
     assert (handle.result(), first.asked, second.asked) == ("Second here", [0], [0])
 
 
+def test_a_body_neither_opens_nor_closes_a_model_that_all_runs_share(durable, start):
+    class Shared(Script):
+        async def __aenter__(self):
+            raise AssertionError
+
+    options = {**ONCE, "models": {"second": Shared("Second here")}}
+    agent = bot(Failing(http(503)), capabilities=[ModelFallback("second")], durability=options)
+    handle = start(asking(agent))
+    durable.drain()
+
+    assert handle.result() == "Second here"
+
+
 def test_when_every_model_has_failed_retry_asks_the_first_again(durable, start):
     first, second = Failing(http(503)), Failing(http(503))
     options = {**ONCE, "models": {"second": second}}

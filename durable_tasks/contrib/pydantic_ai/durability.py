@@ -101,6 +101,7 @@ class DurableTasksDurability(BaseDurabilityCapability[AgentDepsT]):
     async def for_run(self, ctx: RunContext[AgentDepsT]) -> AbstractCapability[AgentDepsT]:
         if self.in_durable_context:
             refusals.check_concurrency(self.name, self.agent)
+            internals.keep_open(self.agent, self._registered_models.values())
         elif scope.in_body.get():
             raise refusals.plain_body(self.name)
         return await super().for_run(ctx)

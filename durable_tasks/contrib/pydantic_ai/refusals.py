@@ -1,11 +1,9 @@
 """What an agent cannot do in a body."""
 
-from typing import Any
-
-from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.settings import merge_model_settings
 
+from durable_tasks.contrib.pydantic_ai import internals
 from durable_tasks.exceptions import UsageError
 
 _STEP_TIMEOUT = "DurableTasksDurability(model_step_config={'timeout': ...})"
@@ -26,8 +24,8 @@ def run_timeout(name: str) -> UsageError:
     )
 
 
-def check_concurrency(name: str, agent: AbstractAgent[Any, Any] | None) -> None:
-    if getattr(agent, "_concurrency_limiter", None) is not None:
+def check_concurrency(name: str, agent: object) -> None:
+    if internals.has_max_concurrency(agent):
         raise UsageError(
             f"The agent {name!r} has max_concurrency=, but one body cannot wait for a place that "
             "another holds. Give the task a Limit, or wrap the model in ConcurrencyLimitedModel."
