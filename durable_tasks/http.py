@@ -1,6 +1,7 @@
 """A stream as server-sent events."""
 
 import json
+import logging
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -14,13 +15,15 @@ from pydantic_core import to_jsonable_python
 
 from durable_tasks.client.handle import ExecutionHandle
 from durable_tasks.client.streams import Chunk, Reader, is_in_the_kit
-from durable_tasks.exceptions import InvalidValue, SerializationError
+from durable_tasks.exceptions import InvalidValue
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.streams.reading import Page
 from durable_tasks.values.codec import decode
 from durable_tasks.values.names import check_name
 
 __all__ = ["event_stream"]
+
+logger = logging.getLogger("durable_tasks")
 
 # Seconds of silence after which a comment is sent. Proxies commonly give up after 30 or 60.
 KEEP_ALIVE = 10.0
@@ -122,7 +125,11 @@ def _as_json(stored: str) -> str:
     if '"$' not in stored:
         return stored
     try:
-        return _dump(to_jsonable_python(decode(stored), bytes_mode="base64", inf_nan_mode="null"))
-    except (SerializationError, ValueError, TypeError):
+        value = decode(stored)
+        return _dump(
+            to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=str)
+        )
+    except Exception:
         # Failing would make every reader reconnect, and fail at this chunk again.
-        return stored
+        logger.warning("A chunk has no form as JSON, and is sent as null.", exc_info=True)
+        return "null"

@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 from django.core.signals import request_finished
 from django.db.backends.signals import connection_created
+from pydantic import SecretStr
 
 from durable_tasks import current_step, task
 from durable_tasks.models import Execution, StreamBatch
@@ -129,12 +130,12 @@ def test_a_page_shows_a_retried_answer_once_and_resumes_after_any_event(get, liv
 def test_any_text_arrives_as_that_text_and_other_values_as_json(get):
     others = [Line(Decimal("2.50"), date(2030, 1, 2)), (1, None), {"$x": 1}, math.nan, b"hi"]
     as_json = [{"price": "2.50", "day": "2030-01-02"}, [1, None], {"$x": 1}, None, "aGk="]
-    handle = started(saying, *TEXTS, *others)
+    handle = started(saying, *TEXTS, *others, SecretStr("key"))
 
-    assert values(get(handle))[:-1] == [*TEXTS, *as_json]
+    assert values(get(handle))[:-1] == [*TEXTS, *as_json, "**********"]
 
     StreamBatch.objects.update(chunks=1, entries='{"$dataclass":["gone.Line",{}]}')
-    assert values(get(handle)) == [{"$dataclass": ["gone.Line", {}]}, {"status": "succeeded"}]
+    assert values(get(handle)) == [None, {"status": "succeeded"}]
 
 
 def test_an_id_that_is_garbage_or_another_s_is_a_bad_request(get):
