@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 
 # The tutorial needs a project of its own, which `make test-install` gives it.
 ELSEWHERE = {"getting-started.md"} | (set() if django.VERSION >= (6,) else {"django-tasks.md"})
-ARGUMENTS = {int: 42, str: "text", list[int]: [42, 43]}
+ARGUMENTS = {int: 42, str: "text", bytes: b"[]", list[int]: [42, 43]}
 
 
 @pytest.fixture
