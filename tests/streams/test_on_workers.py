@@ -139,6 +139,7 @@ def test_a_timed_out_attempt_is_retracted_and_can_write_no_more(live, shrink):
 
 def test_a_checkpoint_that_is_stored_as_its_attempt_times_out_keeps_its_chunks(live, connect):
     other, attempts = connect(), []
+    other.call(query, "SELECT 1")
 
     def answer():
         step = current_step()
