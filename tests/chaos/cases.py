@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tests.chaos.desks import DESKS, IDLE_SECONDS
+
 RACE_SECONDS = 1.0
 
 # Limits and the rate count per lane. The audit trigger names the same tasks.
@@ -28,19 +30,25 @@ ASYNC_TASKS = ("mirror", "crawl", "panel", "trip", "convoy")
 class Move(NamedTuple):
     """Something that the client does to a case."""
 
-    # "signal", "cancel", "cancel directly", "start again", "repair", "lock account" or
-    # "lock execution"
+    # "signal", "cancel", "cancel directly", "start again", "repair", "lock account",
+    # "lock execution", "read" or "read async". For a chat: "send", "send to handle",
+    # "send by courier" or "cancel desk".
     action: str
     # Counted from the "start", from the "cue" being seen, or from the cue's "deadline".
     # With no delay from the start, it is in the start's own transaction.
     after: str
     delay: float = 0
+    # Of a send, one letter for each message. Of a reader, the stream.
     side: str = ""
     label: str = ""
     dedupe: bool = False
-    # The size of an event's padding, and how long a lock is held.
+    # The size of an event's padding, and how long a lock or a sender's transaction is held.
     padding: int = 0
     seconds: float = 0
+    # What a send's first message asks of the body.
+    wish: str = ""
+    # After how many entries a reader leaves, to come back with its cursor.
+    entries: int | None = None
 
 
 @dataclass
@@ -159,7 +167,7 @@ def _cancelled_shipment(number: int, dice: random.Random) -> Case:
 
 def _backup(number: int, dice: random.Random, trouble: str = "") -> Case:
     options = {"trouble": trouble, "spawns": dice.random() < 0.5, "async": dice.random() < 0.5}
-    return Case(number, dice.choice(["backup", "mirror"]), options)
+    return Case(number, dice.choice(["backup", "mirror"]), options, [_reader(dice)])
 
 
 def _slow_backup(number: int, dice: random.Random) -> Case:
@@ -167,7 +175,9 @@ def _slow_backup(number: int, dice: random.Random) -> Case:
 
 
 def _cancelled_backup(number: int, dice: random.Random) -> Case:
-    return replace(_backup(number, dice, "cancel"), moves=[_cancel(dice, "start", 1)])
+    case = _backup(number, dice, "cancel")
+    case.moves.append(_cancel(dice, "start", 1))
+    return case
 
 
 def _crawl(number: int, dice: random.Random) -> Case:
@@ -190,6 +200,54 @@ def _trip(number: int, dice: random.Random) -> Case:
 
 def _convoy(number: int, dice: random.Random) -> Case:
     return replace(_delivery(number, dice), task="convoy")
+
+
+def _story(number: int, dice: random.Random) -> Case:
+    mishap = dice.choice(["", "stumble", "fatal", "timeout", "drop", "repair"])
+    options = {
+        name: dice.random() < 0.5 for name in ("async", "spawns", "checkpoints", "continues")
+    }
+    case = Case(number, "story", options | {"mishap": mishap}, [_reader(dice), _reader(dice)])
+    if mishap == "repair":
+        case.cue = "pages"
+        case.moves.append(Move("repair", "cue"))
+    return case
+
+
+def _reader(dice: random.Random) -> Move:
+    action = "read" if dice.random() < 0.15 else "read async"
+    delay = dice.choice([0.01, dice.uniform(0.01, 2)])
+    stream, entries = dice.choice(["default"] * 3 + ["notes"]), dice.choice([None, 5, 11])
+    return Move(action, "start", delay, stream, entries=entries)
+
+
+def _chat(number: int, dice: random.Random) -> Case:
+    """Its first messages keep a desk busy or start it. The rest come about when that ends."""
+
+    def send(action: str, label: str, delay: float, seconds: float = 0) -> Move:
+        sides = "".join(dice.choices("ab", k=dice.choice([1, 1, 2, 3])))
+        return Move(action, "start", delay, sides, label, seconds=seconds)
+
+    wish = dice.choices(["", "ignore", "fail"], [10, 1, 1.5])[0]
+    first = send("send", "a", 0.01)._replace(wish=wish)
+    soon, ending = dice.uniform(0.05, IDLE_SECONDS), dice.uniform(IDLE_SECONDS, IDLE_SECONDS + 0.4)
+    route = dice.choice(["send", "send", "send to handle"])
+    at = dice.choice([soon, ending])
+    repeated = send(route, "b", at)._replace(side="a", dedupe=True)
+    again = repeated._replace(delay=at + dice.choice([0, 0.6]), seconds=dice.choice([0, 0.1]))
+    rest = [
+        [send(route, "b", at)],
+        [send("send", "b", ending)],
+        [send(route, "b", soon, seconds=dice.uniform(0.3, 1))],
+        [repeated, again],
+        [send("send by courier", "b", soon)],
+        [
+            send("send", "b", soon, seconds=dice.choice([0, 0.3])),
+            Move("cancel desk", "start", soon),
+        ],
+    ]
+    moves = [first, *dice.choices(rest, [3, 2, 4, 3, 2, 1.5])[0]]
+    return Case(number, "chat", {"desk": dice.randrange(len(DESKS))}, moves, size=0)
 
 
 def _cancel(dice: random.Random, after: str = "", within: float = 0.3) -> Move:
@@ -272,6 +330,9 @@ _MIX = {
     _panel: 4,
     _trip: 3,
     _convoy: 1,
+    # Messages and streams.
+    _chat: 16,
+    _story: 6,
     # The troublemakers.
     _blocked_mailbox: 0.2,
     _blocked_booking: 0.2,

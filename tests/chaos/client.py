@@ -6,23 +6,23 @@ What is due goes out in one transaction per tick, which is cheap and puts all ev
 import heapq
 import itertools
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from uuid import UUID
 
-from django.db import InterfaceError, OperationalError, connection, transaction
+from django.db import connection
 
-from durable_tasks import emit, emit_many, get_execution
+from durable_tasks import ExecutionHandle, emit, emit_many, get_execution
 from tests.chaos import user_locks
 from tests.chaos.cases import Case, Move
 from tests.chaos.ledger import Entry, Ledger, Sent
+from tests.chaos.readers import Readers
+from tests.chaos.senders import Senders
+from tests.chaos.transactions import Transactions
 from tests.chaos.workflows import TASKS
 from tests.chaos.workflows.parts import Signal
 from tests.chaos.wrong_clock import true_time
-
-T = TypeVar("T")
 
 TICK_SECONDS = 0.04
 LOOK_SECONDS = 0.2
@@ -35,12 +35,6 @@ FROM unnest(%s::int[], %s::uuid[], %s::text[]) given (number, id, key)
 JOIN durable_tasks_execution execution USING (id)
 JOIN durable_tasks_step step ON (step.execution_id, step.key) = (given.id, given.key)
 WHERE step.ordinal = 0 AND (step.kind <> 'step' OR execution.status = 'failed')
-"""
-
-# Also a write when it is a repeat, so that the answer waits for the standby then too.
-_BEGIN_BATCH = """
-INSERT INTO chaos_batch VALUES (%s, %s)
-ON CONFLICT (number) DO UPDATE SET try = chaos_batch.try RETURNING try
 """
 
 Due = list[tuple[Case, Move]]
@@ -60,22 +54,31 @@ class Client:
         self._allowance = 0.0
         self._agenda: list[tuple[float, int, Case, Move]] = []
         self._order = itertools.count()
-        self._batches = itertools.count()
+        self._transactions = Transactions(self.stopping)
+        self.senders = Senders(ledger, self._transactions)
+        self._readers = Readers(ledger, self._transactions)
         self._watched: dict[int, Entry] = {}
         self._direct: list[Future[object]] = []
+        self._reading: list[Future[object]] = []
 
     def run(self) -> None:
-        """Returns once everything is started and every move is made."""
+        """Returns once every move is made, every receipt is settled and every stream is read."""
         # A direct cancel can wait for a frozen worker's lock, and must not hold up the events.
         with (
             ThreadPoolExecutor(1, "canceller") as self._canceller,
             ThreadPoolExecutor(8, "locker") as self._lockers,
+            ThreadPoolExecutor(6, "sender") as self._sending,
+            ThreadPoolExecutor(1, "receipts") as receipts,
+            self._readers.running(),
         ):
+            following = receipts.submit(self.senders.follow)
             try:
                 self._play()
-                for job in self._direct:
-                    job.result()
+                self._finish(self._direct)
+                self.senders.all_sent.set()
+                self._finish([following, *self._reading])
             finally:
+                self.senders.all_sent.set()
                 self._canceller.submit(lambda: connection.close())
                 connection.close()
 
@@ -85,6 +88,14 @@ class Client:
     @property
     def _starting(self) -> bool:
         return self._started < self._wanted or not self.faults_over.is_set()
+
+    def _finish(self, jobs: list[Future[object]]) -> None:
+        """If the run is given up first, the checker names what is left."""
+        while wait(jobs, timeout=0.2).not_done and not self.stopping.is_set():
+            pass
+        for job in jobs:
+            if job.done():
+                job.result()
 
     def _play(self) -> None:
         last_tick = last_look = true_time()
@@ -105,7 +116,10 @@ class Client:
         if self._starting and self.live < MAX_LIVE:
             self._allowance += seconds * self._rate
             while self._allowance > 0:
-                starts.append(case := next(self._cases))
+                if (case := next(self._cases)).task == "chat":
+                    self._plan(case, case.moves, start=true_time())
+                else:
+                    starts.append(case)
                 self._allowance -= case.size
                 self._started += case.size
         return starts
@@ -114,7 +128,12 @@ class Client:
         due = [(c, m) for c in starts for m in c.moves if m.after == "start" and not m.delay]
         while self._agenda and self._agenda[0][0] <= now:
             _, _, case, move = heapq.heappop(self._agenda)
-            if move.action == "cancel directly":
+            if case.task == "chat":
+                self._direct.append(self._sending.submit(self.senders.move, case, move))
+            elif move.action.startswith("read"):
+                handle = ExecutionHandle(UUID(self._ledger.entries[case.number].execution))
+                self._reading.append(self._readers.join(case, move, handle))
+            elif move.action == "cancel directly":
                 self._direct.append(self._canceller.submit(self._cancel, case))
             elif move.action.startswith("lock "):
                 self._direct.append(self._lockers.submit(user_locks.hold, self._ledger, case, move))
@@ -123,20 +142,14 @@ class Client:
         return due
 
     def _send(self, starts: list[Case], due: Due) -> None:
-        number, sent_at = next(self._batches), true_time()
-        tries: list[dict[int, str]] = []
+        sent_at = true_time()
 
         def commit() -> dict[int, str]:
-            tries.append(ids := {})
-            with transaction.atomic(), connection.cursor() as cursor:
-                cursor.execute(_BEGIN_BATCH, [number, len(tries) - 1])
-                (committed,) = cursor.fetchone()
-                if tries[committed] is ids:
-                    ids.update(_start(starts + [c for c, m in due if m.action == "start again"]))
-                    self._move(due)
-            return tries[committed]
+            ids = _start(starts + [case for case, move in due if move.action == "start again"])
+            self._move(due)
+            return ids
 
-        ids = self._insist(commit)
+        ids = self._transactions.once(commit)
         now = true_time()
         for case in starts:
             entry = Entry(case, ids[case.number], sent_at, now)
@@ -171,7 +184,7 @@ class Client:
         emit_many(events)
 
     def _cancel(self, case: Case) -> bool:
-        return self._insist(lambda: self._handle(case).cancel())
+        return self._transactions.insist(lambda: self._handle(case).cancel())
 
     def _handle(self, case: Case):
         return get_execution(self._ledger.entries[case.number].execution)
@@ -184,7 +197,7 @@ class Client:
                 cursor.execute(_CUES, [list(column) for column in zip(*wanted, strict=True)])
                 return cursor.fetchall()
 
-        for number, deadline in self._insist(look):
+        for number, deadline in self._transactions.insist(look):
             entry = self._watched.pop(number)
             entry.cue_seen_at, entry.deadline = true_time(), deadline
             self._plan(entry.case, entry.case.moves, cue=entry.cue_seen_at, deadline=deadline)
@@ -193,17 +206,6 @@ class Client:
         for move in moves:
             if moment := moments.get(move.after):
                 heapq.heappush(self._agenda, (moment + move.delay, next(self._order), case, move))
-
-    def _insist(self, action: Callable[[], T]) -> T:
-        """Repeat it until the database answers, or the run is given up."""
-        while True:
-            try:
-                return action()
-            except (OperationalError, InterfaceError):
-                connection.close()
-                if self.stopping.is_set():
-                    raise
-                time.sleep(0.1)
 
 
 def _start(cases: list[Case]) -> dict[int, str]:

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tests.chaos import trace
+from tests.chaos.desks import DESK_TASKS
 from tests.chaos.ledger import Ledger
 
 
 class Record(NamedTuple):
     """A row of an execution's history."""
 
-    # The second use of a key is "key#2".
+    # The second use of a key is "key#2", and its use in the second continuation "key@1".
     key: str
     kind: str
     status: str
@@ -40,7 +41,8 @@ class FailedAttempt(NamedTuple):
 
     @property
     def planned(self) -> bool:
-        return self.message == "planned" or (self.timed_out and self.key in ("stall", "pages"))
+        may_time_out = self.key in ("stall", "pages")
+        return self.message.startswith("planned") or (self.timed_out and may_time_out)
 
     @property
     def timed_out(self) -> bool:
@@ -79,6 +81,9 @@ class Execution:
     started_at: float | None = None
     # The fields of the event that a trigger started it with.
     event: dict[str, Any] | None = None
+    finished_at: float | None = None
+    # Of a clerk or an agent.
+    desk: int | None = None
     claims: list[Claim] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
     # In the order of storing. No execution has two steps that make any.
@@ -93,6 +98,8 @@ class Execution:
     ran: list[trace.Ran] = field(default_factory=list)
     saw: list[trace.Saw] = field(default_factory=list)
     passed: list[trace.Passed] = field(default_factory=list)
+    heard: list[trace.Heard] = field(default_factory=list)
+    wrote: list[trace.Wrote] = field(default_factory=list)
 
     def calls(self, key: str) -> list[Record]:
         return [record for record in self.records if record.key == key and record.kind != "event"]
@@ -129,11 +136,14 @@ def _seconds(*columns: str) -> str:
     return ", ".join(f"extract(epoch FROM {column})::float8" for column in columns)
 
 
-_KEY = "key || CASE WHEN occurrence > 1 THEN '#' || occurrence ELSE '' END"
+_KEY = """key || CASE WHEN occurrence > 1 THEN '#' || occurrence ELSE '' END
+    || CASE WHEN continuation > 0 THEN '@' || continuation ELSE '' END"""
 
 _EXECUTIONS = f"""
 SELECT id::text, task_name, status, result::json, parent_id::text, error, waiting_on,
-    {_seconds("created_at", "started_at")}, arguments::json->'args'->0->'$model'->1
+    {_seconds("created_at", "started_at")}, arguments::json->'args'->0->'$model'->1,
+    {_seconds("finished_at")},
+    CASE WHEN task_name IN {DESK_TASKS} THEN arguments::json->'args'->0 END
 FROM durable_tasks_execution ORDER BY id
 """
 

@@ -20,8 +20,13 @@ from tests.support.proxy import Proxy
 # When a worker was stopped, and how many claims it held.
 Caught = tuple[float, int]
 
-# Claims, records, events and atomic steps.
-_TABLES = ("durable_tasks_execution", "durable_tasks_step", "emittedevent", "chaos_effect")
+# Claims, records, events, atomic steps, messages and chunks.
+_TABLES = (
+    *("durable_tasks_execution", "durable_tasks_step", "emittedevent", "chaos_effect"),
+    *("durable_tasks_message", "streambatch"),
+)
+# A batch of the client's, and a send.
+_CLIENTS_TABLES = ("emittedevent", "INTO durable_tasks_message")
 
 _DISPATCHING = """
 SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -87,7 +92,7 @@ class Saboteur:
             *(partial(self._kill, where) for where in (_IN_THE_WAY, _IN_A_LONG_STEP)),
             *(self._freeze, self._terminate, self._kill_backends, self._cut),
             *(partial(self._lose_answer, table) for table in _TABLES),
-            self._lose_clients_answer,
+            *(partial(self._lose_clients_answer, table) for table in _CLIENTS_TABLES),
         ]
         strikes = [self._freeze_dispatcher, self._partition, *each_round * rounds]
         strikes += [self._black_hole] * (rounds - 1)
@@ -161,9 +166,10 @@ class Saboteur:
             lost = host.proxy.lose_next_commit_answer(table, silently)
             until(f"a commit to {table} from {host.role}", lost.is_set)
 
-    def _lose_clients_answer(self, _: Host) -> None:
+    def _lose_clients_answer(self, table: str, _: Host) -> None:
         with self._fault(FaultKind.LOST_ANSWER, None):
-            until("a commit from the client", self._client_proxy.lose_next_commit_answer().is_set)
+            lost = self._client_proxy.lose_next_commit_answer(table)
+            until(f"a commit to {table} from the client", lost.is_set)
 
     def _crash(self, seconds: float, _: Host) -> None:
         with self._fault(FaultKind.CRASH, None):

@@ -33,6 +33,57 @@ class Entry:
     repeats: list[str] = field(default_factory=list)
 
 
+@dataclass
+class Mail:
+    """A send that was acknowledged, and what its receipt came to."""
+
+    label: str
+    desk: int
+    side: str
+    # The move's action: "send" is send-or-start.
+    route: str
+    transaction: int
+    # Not known of a send-or-start with a dedupe key.
+    sent_to: str | None = None
+    started_it: bool = False
+    # It committed at some time between the two.
+    committing_at: float = 0
+    acknowledged_at: float = 0
+    # The execution that was started to send it. Else it has a receipt, unless it was refused.
+    courier: str | None = None
+    receipt: str | None = None
+    # When the receipt gave a reply or `NotAnswered`, and which execution it then named.
+    settled_at: float | None = None
+    reply: str | None = None
+    home: str | None = None
+
+
+class Given(NamedTuple):
+    """A chunk."""
+
+    cursor: str
+    key: str
+    value: str
+
+
+class Dropped(NamedTuple):
+    """A retraction."""
+
+    cursor: str
+    cursors: tuple[str, ...]
+
+
+@dataclass
+class Reading:
+    """All that one reader of a stream got, over all its connections."""
+
+    execution: str
+    stream: str
+    entries: list[Given | Dropped] = field(default_factory=list)
+    reconnects: int = 0
+    ended: bool = False
+
+
 class FaultKind(StrEnum):
     KILL = "kill -9"
     FREEZE = "SIGSTOP past the lease"
@@ -79,6 +130,11 @@ class Ledger:
     entries: dict[int, Entry] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     locks: list[Lock] = field(default_factory=list)
+    # Those of one transaction are in the order of sending.
+    mail: list[Mail] = field(default_factory=list)
+    # The desks' executions that the client tried to cancel.
+    cancelled: list[str] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
     ticking: Ticking | None = None
     # What went wrong in sight of the run itself, such as a worker that exited unasked.
     incidents: list[str] = field(default_factory=list)

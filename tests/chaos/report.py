@@ -1,13 +1,15 @@
 """What a run prints: its counts and its verdict."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from tests.chaos.cases import ASYNC_TASKS, LIMITS, RATE_STARTS
-from tests.chaos.checker import RULES, Violation, limits
+from tests.chaos.checker import RULES, Violation, limits, messages
+from tests.chaos.desks import DESK_TASKS
 from tests.chaos.evidence import Evidence
-from tests.chaos.ledger import FaultKind, Lock
+from tests.chaos.ledger import Dropped, FaultKind, Given, Lock
 
 EXAMPLES = 3
 NEAR_SECONDS = 0.1
@@ -57,7 +59,7 @@ def _count_resumes(evidence: Evidence) -> Counter[str | None]:
     causes = Counter()
     for execution in evidence.executions.values():
         runs = {ran.token: ran for ran in execution.ran}
-        for ran in execution.ran:
+        for ran in execution.ran if execution.task != "story" else ():
             if ran.resumed and (earlier := runs.get(ran.resumed[0])):
                 fate = fates.get(earlier.pid)
                 if ran.attempt > earlier.attempt:
@@ -65,6 +67,48 @@ def _count_resumes(evidence: Evidence) -> Counter[str | None]:
                 else:
                     causes[fate.kind if fate and fate.began_at < ran.began_at else None] += 1
     return causes
+
+
+def _count_messages(evidence: Evidence) -> dict[str, int]:
+    sends, executions = evidence.ledger.mail, evidence.executions
+    accepted, heard = messages.messages(evidence).values(), messages.hearings(evidence)
+    desks = [each for each in executions.values() if each.task in DESK_TASKS]
+    ends = {each.id: each.finished_at for each in desks if each.finished_at}
+    unanswered = [mail for mail in accepted if mail.settled_at and mail.reply is None]
+    return {
+        "Executions of send-or-start": len(desks),
+        "Failed and mended among them": sum(
+            any(failed.planned for failed in each.failed_attempts) for each in desks
+        ),
+        "Messages": len(accepted),
+        "Messages from handle.send": sum(mail.route == "send to handle" for mail in accepted),
+        "Messages from ctx.send": sum(mail.route == "send by courier" for mail in accepted),
+        "Messages committed after the end": sum(
+            mail.committing_at > ends.get(mail.sent_to, math.inf) for mail in accepted
+        ),
+        "Messages handed on": sum(
+            bool(mail.home and mail.sent_to) and mail.home != mail.sent_to for mail in accepted
+        ),
+        "Messages read": len(heard),
+        "Replies received": sum(mail.reply is not None for mail in accepted),
+        "NotAnswered, read": sum(mail.label in heard for mail in unanswered),
+        "NotAnswered, unread": sum(mail.label not in heard for mail in unanswered),
+        "Sends repeated or refused": len(sends) - len(accepted),
+    }
+
+
+def _count_chunks(evidence: Evidence) -> dict[str, int]:
+    readings = evidence.ledger.readings
+    entries = [entry for reading in readings for entry in reading.entries]
+    return {
+        "Chunks written": sum(len(each.wrote) for each in evidence.executions.values()),
+        "Readers": len(readings),
+        "Reconnects from a cursor": sum(reading.reconnects for reading in readings),
+        "Chunks given to readers": sum(isinstance(entry, Given) for entry in entries),
+        "Chunks that readers dropped": sum(
+            len(entry.cursors) for entry in entries if isinstance(entry, Dropped)
+        ),
+    }
 
 
 def _count_work(evidence: Evidence) -> dict[str, int]:
@@ -124,6 +168,8 @@ def _count_work(evidence: Evidence) -> dict[str, int]:
         "Compensations in async bodies": sum(
             key.startswith("release ") for each in executions for key, _ in each.effects
         ),
+        **_count_messages(evidence),
+        **_count_chunks(evidence),
         "Planned failures of steps": planned,
         "Attempts spent on a broken connection": len(failures) - planned,
         "Runs of steps lost to a fault or a cancel": runs - planned - records["step", "succeeded"],

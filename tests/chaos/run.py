@@ -14,6 +14,7 @@ from tests.chaos import checker, evidence, patience
 from tests.chaos.cases import cases
 from tests.chaos.client import Client
 from tests.chaos.declared import pause_schedule, until_declared
+from tests.chaos.desks import DESK_TASKS
 from tests.chaos.faults import Saboteur, clock_skew
 from tests.chaos.fleet import running_fleet
 from tests.chaos.ledger import Ledger
@@ -28,9 +29,10 @@ EXECUTIONS_PER_ROUND = 5_000
 # With fewer starts a second, faults would wait long for a busy worker.
 MIN_RATE = 60
 
-# Ticks go on ending while all else is stuck, so they are no sign of progress.
-_PROGRESS = """
-SELECT count(finished_at) FILTER (WHERE task_name <> 'tick'), count(*) - count(finished_at),
+# Ticks go on ending while all else is stuck, and so would desks that pass a message round for ever.
+_PROGRESS = f"""
+SELECT count(finished_at) FILTER (WHERE task_name NOT IN {("tick", *DESK_TASKS)}),
+    count(*) - count(finished_at),
     EXISTS (SELECT FROM durable_tasks_emittedevent WHERE state = 'pending')
 FROM durable_tasks_execution
 """
@@ -110,5 +112,6 @@ def _until_quiet(servers: Servers, client: Client, jobs: list[Future[None]]) -> 
         ((ended, client.live, undispatched),) = servers.sql(_PROGRESS)
         if done and not client.live and not undispatched:
             return
+        ended += client.senders.settled
         if ended != last_count:
             last_count, last_change = ended, time.monotonic()

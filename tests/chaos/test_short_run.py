@@ -13,6 +13,10 @@ MUST_HAPPEN = (
     "Resumed after a timeout",
     "Waits that a coroutine dropped",
     "Compensations in async bodies",
+    "Messages handed on",
+    "NotAnswered, unread",
+    "Reconnects from a cursor",
+    "Chunks that readers dropped",
 )
 
 

@@ -40,7 +40,34 @@ class Passed(NamedTuple):
     page: int
 
 
-Line = Ran | Saw | Passed
+class Heard(NamedTuple):
+    """A wait for messages returned these to the body, on some run."""
+
+    execution: str
+    turn: int
+    labels: list[str]
+    at: float
+
+
+class Wrote(NamedTuple):
+    """A step's function is about to write a chunk."""
+
+    execution: str
+    token: str
+    # Which of that run's chunks it is, from 1.
+    count: int
+    stream: str
+    # The first checkpoint to cover it is of this page or a later one.
+    page: int
+    # The body has already seen the step end.
+    is_late: bool = False
+
+    @property
+    def value(self) -> str:
+        return f"{self.token} {self.count}"
+
+
+Line = Ran | Saw | Passed | Heard | Wrote
 
 
 def write(line: Line) -> None:

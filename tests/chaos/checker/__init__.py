@@ -8,9 +8,11 @@ from tests.chaos.checker import (
     events,
     leftovers,
     limits,
+    messages,
     races,
     spawns,
     steps,
+    streams,
     ticks,
     triggers,
 )
@@ -22,5 +24,5 @@ __all__ = ["RULES", "Violation", "check"]
 
 def check(evidence: Evidence) -> list[Violation]:
     parts = (endings, races, events, triggers, ticks, limits, steps, attempts, leftovers)
-    parts += (spawns, checkpoints, coroutines)
+    parts += (spawns, checkpoints, coroutines, messages, streams)
     return [violation for part in parts for violation in part.check(evidence)]

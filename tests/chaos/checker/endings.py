@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tests.chaos.cases import COPIES, CRAWLERS, FETCHES, LEGS
 from tests.chaos.checker.violation import Violation
+from tests.chaos.desks import DESK_TASKS
 from tests.chaos.evidence import Evidence, Execution
 from tests.chaos.ledger import Entry
 
@@ -29,9 +30,14 @@ def check(evidence: Evidence) -> Iterator[Violation]:
             yield Violation("endings", id_, f"the start of {entry.case.task} is lost")
         elif all(each.status in ENDED for each in [execution, *execution.children]):
             yield from _compare(entry, execution)
+    couriers = {mail.courier for mail in evidence.ledger.mail if mail.courier}
+    for id_ in sorted(couriers - evidence.executions.keys()):
+        yield Violation("endings", id_, "the start of courier is lost")
     for execution in evidence.executions.values():
         if execution.task in ("reaction", "tick"):
             yield from _check_self_started(execution)
+        elif execution.task in DESK_TASKS or execution.id in couriers:
+            yield from _check_correspondent(execution, evidence.ledger.cancelled)
         elif execution.parent is None and execution.id not in entries:
             yield Violation("endings", execution.id, f"nobody started this {execution.task}")
     for id_ in sorted(evidence.phantoms):
@@ -49,6 +55,15 @@ def _check_self_started(execution: Execution) -> Iterator[Violation]:
         rule = "once" if actual[:2] == expected[:2] else "endings"
         detail = f"{execution.task} came to {actual}, not {expected} {execution.error or ''}"
         yield Violation(rule, execution.id, detail)
+
+
+def _check_correspondent(execution: Execution, cancelled: list[str]) -> Iterator[Violation]:
+    """What it sent and read is for the rules on messages to judge. Each failure is mended."""
+    if execution.status == "failed" or (
+        execution.status == "cancelled" and execution.id not in cancelled
+    ):
+        detail = f"{execution.task} is {execution.status} {execution.error or ''}"
+        yield Violation("endings", execution.id, detail)
 
 
 def _compare(entry: Entry, execution: Execution) -> Iterator[Violation]:
@@ -128,6 +143,8 @@ def _allowed(entry: Entry, execution: Execution) -> list[Ending]:
             reserved = [leg for leg in LEGS if f"reserve {leg}" in dict(execution.effects)]
             effects = tuple(f"{verb} {leg}" for leg in reserved for verb in ("reserve", "release"))
             return [Ending("cancelled", effects=effects)]
+        case "story":
+            return [Ending("succeeded", "told")]
         case "convoy":
             return [Ending("succeeded", "delivered", ("deliver", "load 0", "load 1", "load 2"))]
     raise ValueError(f"No ending is known for the task {entry.case.task!r}.")

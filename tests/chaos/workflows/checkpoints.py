@@ -9,7 +9,7 @@ from typing import Any
 from durable_tasks import AsyncContext, Cancelled, Context, Retry, current_step, task
 from tests.chaos import trace
 from tests.chaos.cases import PAGES
-from tests.chaos.workflows.parts import RETRY, astep, saw, step, tracer
+from tests.chaos.workflows.parts import RETRY, Quill, astep, saw, step, tracer
 
 PAGE_SECONDS = 0.07
 # Shorter than all pages take. A busy machine may use up many attempts. With no pause between them,
@@ -52,20 +52,24 @@ def _long_step(ctx: Context | AsyncContext, options: dict) -> tuple[Any, Callabl
     begin, trouble = tracer(ctx, "pages"), options["trouble"]
 
     def run() -> str:
-        ran = begin()
+        quill = Quill(ran := begin())
         for page in _pages(ran, trouble):
+            quill.open(page)
             time.sleep(PAGE_SECONDS)
             if trouble == "timeout" and ran.attempt == 1 and page > 2:
                 # It comes back with an old page while the next attempt is storing newer ones.
                 time.sleep(_TIMED["timeout"] + 0.1)
+            quill.close(page)
             current_step().checkpoint([ran.token, page])
             trace.write(trace.Passed(ran.execution, ran.token, page))
         return ran.token
 
     async def arun() -> str:
-        ran = begin()
+        quill = Quill(ran := begin())
         for page in _pages(ran, trouble):
+            quill.open(page)
             await asyncio.sleep(PAGE_SECONDS)
+            quill.close(page)
             await current_step().acheckpoint([ran.token, page])
             trace.write(trace.Passed(ran.execution, ran.token, page))
         return ran.token

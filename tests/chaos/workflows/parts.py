@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import itertools
 import os
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -42,6 +44,33 @@ class Notice(Event, name="notice"):
     number: int
     sender: str
     label: str
+
+
+class Quill:
+    """Writes the chunks of one run of a step, each of which says whose it is."""
+
+    def __init__(self, ran: trace.Ran) -> None:
+        self.is_late = False
+        # The last one for which `write()` has returned.
+        self.last: str | None = None
+        self._ran = ran
+        self._counts = itertools.count(1)
+
+    def open(self, page: int) -> None:
+        """Two for one stream, so that a reader's cursor can lie inside what was stored together."""
+        for stream in ("default", "notes", "default"):
+            self._write(stream, page)
+
+    def close(self, page: int) -> None:
+        """Right before a checkpoint or an outcome, which must not be stored without it."""
+        self._write("default", page)
+
+    def _write(self, stream: str, page: int) -> None:
+        ran = self._ran
+        line = trace.Wrote(ran.execution, ran.token, next(self._counts), stream, page, self.is_late)
+        trace.write(line)
+        current_step().write(line.value, stream)
+        self.last = line.value
 
 
 def tracer(ctx: Context | AsyncContext, key: str, atomic: bool = False) -> Callable[[], trace.Ran]:
@@ -93,13 +122,19 @@ def step(
     timeout: float | None = None,
 ) -> None:
     fn = traced(ctx, key, work, atomic)
-    saw(ctx, key, ctx.using(atomic=atomic, timeout=timeout).step(key, fn))
+    saw(ctx, key, ctx.using(atomic=atomic, timeout=timeout).step(call_key(key), fn))
 
 
 async def astep(
     ctx: AsyncContext, key: str, work: Callable[[], Any] = lambda: None, *, atomic: bool = False
 ) -> None:
-    saw(ctx, key, await ctx.using(atomic=atomic).step(key, traced(ctx, key, work, atomic)))
+    fn = traced(ctx, key, work, atomic)
+    saw(ctx, key, await ctx.using(atomic=atomic).step(call_key(key), fn))
+
+
+def call_key(key: str) -> str:
+    """In the trace, "key#2" is a key's second use, and "key@1" its use after a continuation."""
+    return re.split("[#@]", key)[0]
 
 
 def saw(ctx: Context | AsyncContext, key: str, value: str | None) -> None:
