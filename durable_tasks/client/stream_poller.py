@@ -26,7 +26,7 @@ logger = logging.getLogger("durable_tasks")
 # In seconds.
 POLL_EVERY = 0.03
 _LONGEST_BACK_OFF = 2.0
-_CLOSE_WHEN_IDLE_FOR = 1.0
+CLOSE_WHEN_IDLE_FOR = 1.0
 _CONNECT_WITHIN = 10
 # Every reader depends on this connection, so a server that has gone silent must be noticed.
 _TCP_OPTIONS = {"keepalives_idle": 5, "keepalives_interval": 2, "tcp_user_timeout": 15_000}
@@ -96,7 +96,7 @@ class _Poller:
             self._hurry.clear()
             with self._lock:
                 questions = self._questions.copy()
-                if not questions and time.monotonic() - busy_at > _CLOSE_WHEN_IDLE_FOR:
+                if not questions and time.monotonic() - busy_at > CLOSE_WHEN_IDLE_FOR:
                     self._is_running = False
                     break
             if questions:

@@ -178,11 +178,13 @@ def test_readers_share_one_connection(get, opened):
         assert values(browser) == ["after", {"status": "succeeded"}]
 
 
-def test_readers_outlast_the_loss_of_their_connection_and_free_it_when_gone(get, opened):
+def test_readers_outlast_the_loss_of_their_connection_and_free_it_when_gone(get, opened, shrink):
     def pollers():
         return [raw for name, raw in opened if name == "durable-streams"]
 
+    shrink("idle time of the stream poller", 0)
     soon(lambda: "durable-streams" not in [thread.name for thread in threading.enumerate()])
+    shrink("idle time of the stream poller", 60)
     handle = started(napping)
     browser = get(handle)
     next(browser)
@@ -192,6 +194,7 @@ def test_readers_outlast_the_loss_of_their_connection_and_free_it_when_gone(get,
 
     wake_up()
     assert values(browser) == ["after", {"status": "succeeded"}]
+    shrink("idle time of the stream poller", 0)
     soon(lambda: all(raw.closed for _, raw in opened))
 
 

@@ -36,6 +36,7 @@ SET position = excluded.position, continuation = excluded.continuation, size = e
 
 _PART = "execution_id uuid, continuation int, key text, occurrence int, part int"
 _CONTENT = "stream text, position bigint, chunks int, entries text, size int, retracted bool"
+_CONTENT_NAMES = [column.split()[0] for column in _CONTENT.split(", ")]
 
 _INSERT = f"""
 INSERT INTO durable_tasks_streambatch (
@@ -137,9 +138,6 @@ def append(pending: Sequence[Pending]) -> None:
             moved.append(head._asdict() | {"execution_id": claim.execution_id})
     db.apply(_INSERT, rows)
     db.apply(_MOVE_HEADS, moved)
-
-
-_CONTENT_NAMES = [column.split()[0] for column in _CONTENT.split(", ")]
 
 
 def _without_stored(pending: Pending, head: _Head) -> Pending:

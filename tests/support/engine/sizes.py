@@ -24,6 +24,7 @@ SIZES = {
     "unstored bytes on a loop": "replay.writes.MAX_UNSTORED_ON_A_LOOP",
     "patience on a loop": "replay.writes.PATIENCE_ON_A_LOOP",
     "pause between flushes": "replay.writes.PACE",
+    "idle time of the stream poller": "client.stream_poller.CLOSE_WHEN_IDLE_FOR",
     "keep-alive": "http.KEEP_ALIVE",
     "streams shown": "insight.execution.streams.MAX_STREAMS",
     "stream rows counted": "insight.execution.streams.MAX_ROWS",
