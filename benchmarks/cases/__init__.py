@@ -9,7 +9,9 @@ from benchmarks.cases import (
     plain_bodies,
     processes,
     races,
+    readers,
     side_by_side,
+    talking,
     tenfold,
     vacuum,
 )
@@ -19,6 +21,8 @@ _MODULES = (
     compared,
     floors,
     side_by_side,
+    talking,
+    readers,
     plain_bodies,
     races,
     tenfold,

@@ -1,4 +1,4 @@
-"""Plain bodies now, and at the last revision that ran no steps side by side."""
+"""Plain bodies now, and at revisions from before the features that they do not use."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from benchmarks.against.revision import measure_on
 from benchmarks.cases.case import Case, Entry
 from benchmarks.lab import Lab
 from benchmarks.ours.lineup import OURS
-from benchmarks.report.side_by_side import BASELINE, PLAIN_WORKLOADS
+from benchmarks.report.side_by_side import BASELINES, PLAIN_WORKLOADS
 from benchmarks.results import Figures
 from scripts.revisions import exported
 
@@ -19,7 +19,7 @@ def _measure(lab: Lab, name: str | None, workload: str) -> Figures:
 
 CASES = [
     Case(
-        "plain-bodies",
+        case,
         [
             Entry(
                 f"{workload}-{side}",
@@ -27,7 +27,8 @@ CASES = [
                 OURS[workload][0].settings,
             )
             for workload in PLAIN_WORKLOADS
-            for side, name in (("before", BASELINE), ("now", None))
+            for side, name in (("before", baseline), ("now", None))
         ],
     )
+    for case, baseline in BASELINES.items()
 ]

@@ -9,6 +9,7 @@ class OursConfig(AppConfig):
     name = "benchmarks.ours"
 
     def ready(self) -> None:
-        # A revision that is compared with may have no async bodies.
-        if hasattr(durable_tasks, "AsyncContext"):
-            import_module("benchmarks.ours.async_tasks")
+        # A revision that is compared with may have no async bodies, or no streams.
+        for needed, module in (("AsyncContext", "async_tasks"), ("Chunk", "talking_tasks")):
+            if hasattr(durable_tasks, needed):
+                import_module(f"benchmarks.ours.{module}")

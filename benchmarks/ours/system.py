@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -15,12 +15,13 @@ from django.core.management import call_command
 from django.db import connection
 
 from benchmarks.background import Background
-from benchmarks.checks import require, until
+from benchmarks.checks import PATIENCE, require, until
 from benchmarks.ours import stage, tasks
 from benchmarks.system import Database, Settings, State, System
 from durable_tasks import emit
 
 STATES = {"queued": "pending", "waiting": "waiting", "succeeded": "succeeded"}
+_TASK_MODULES = ("tasks", "async_tasks", "talking_tasks")
 _RECENT = "FROM durable_tasks_execution WHERE id >= %s"
 
 
@@ -42,14 +43,25 @@ class Ours(System):
         connection.close()
 
     def enqueue(self, task: str, arguments: Sequence[int]) -> None:
-        module = tasks if hasattr(tasks, task) else import_module("benchmarks.ours.async_tasks")
-        getattr(module, task).start_many((argument,) for argument in arguments)
+        _task(task).start_many((argument,) for argument in arguments)
 
     def start(self, number: int) -> None:
         tasks.no_op.start(number)
 
     def emit(self, number: int) -> None:
         emit(tasks.Ping(number=number))
+
+    def emit_and_close(self, number: int) -> None:
+        """For another thread, which would leave its connection open."""
+        self.emit(number)
+        connection.close()
+
+    def converse(self, count: int) -> Callable[[int], float]:
+        handle = _task("answering").start(count)
+        return lambda number: handle.send(tasks.Ping(number=number)).result(PATIENCE)
+
+    def follow(self, count: int, rate: float) -> Iterator[list[float]]:
+        return (chunk.value for chunk in _task("writing").start(count, rate).stream())
 
     def count(self, state: State) -> int:
         query = f"SELECT count(*) {_RECENT} AND status = %s"
@@ -92,6 +104,12 @@ class Ours(System):
             return len(self.worker_ids()) >= count
 
         until(registered)
+
+
+def _task(name: str) -> Any:
+    """The later modules are imported only for their own tasks, which an old revision lacks."""
+    modules = (import_module(f"benchmarks.ours.{each}") for each in _TASK_MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 def _connect(url: str) -> None:

@@ -1,11 +1,13 @@
-"""DBOS. Settings: `coroutines`, `polling_interval_sec`, `pool_pre_ping` and keys of its config."""
+"""DBOS. Settings: `coroutines`, `polling_interval_sec`, `pool_pre_ping`, keys of its config,
+and `use_listen_notify` for its client.
+"""
 
 import asyncio
 import json
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from dbos import DBOS, DBOSClient, DBOSConfig, EnqueueOptions, run_dbos_database
 
 from benchmarks.checks import PATIENCE
 from benchmarks.system import Database, Settings, State, System
+from benchmarks.talking import paced
 
 QUEUE = "bench"
 COUNTS = {
@@ -32,7 +35,10 @@ class DBOSSystem(System):
         super().__init__(database, settings)
         self._enqueued = 0
         engine = self._engine(database.url, settings.get("pool_pre_ping", True))
-        self._client = DBOSClient(system_database_engine=engine)
+        self._client = DBOSClient(
+            system_database_engine=engine,
+            use_listen_notify=settings.get("use_listen_notify", False),
+        )
         self.cleanup.callback(self._client.destroy)
 
     @staticmethod
@@ -52,6 +58,19 @@ class DBOSSystem(System):
 
     def emit(self, number: int) -> None:
         self._client.send(_workflow_id(number), {"number": number})
+
+    def converse(self, count: int) -> Callable[[int], float]:
+        id_ = self._client.enqueue(_options("answering"), count).get_workflow_id()
+
+        def ask(number: int) -> float:
+            self._client.send(id_, {"number": number})
+            return float(self._client.get_event(id_, str(number), PATIENCE))
+
+        return ask
+
+    def follow(self, count: int, rate: float) -> Iterator[list[float]]:
+        id_ = self._client.enqueue(_options("writing"), count, rate).get_workflow_id()
+        return self._client.read_stream(id_, "default")
 
     def count(self, state: State) -> int:
         return int(self.one(COUNTS[state]))
@@ -113,6 +132,25 @@ def _define_functions() -> None:
             raise TimeoutError
         return time.time()
 
+    @DBOS.workflow(name="answering")
+    def answering(count: int) -> int:
+        for _ in range(count):
+            message = DBOS.recv(timeout_seconds=PATIENCE)
+            DBOS.set_event(str(message["number"]), time.time())
+        return count
+
+    @DBOS.step()
+    def write(count: int, rate: float) -> int:
+        for number in paced(count, rate):
+            DBOS.write_stream("default", [number, time.time()])
+        return count
+
+    @DBOS.workflow(name="writing")
+    def writing(count: int, rate: float) -> int:
+        written = write(count, rate)
+        DBOS.close_stream("default")
+        return written
+
 
 def _define_coroutines() -> None:
     """A waiting coroutine holds no thread, so the number of threads can stay small."""
@@ -129,6 +167,7 @@ def work(
     coroutines: bool = False,
     polling_interval_sec: float = 1.0,
     pool_pre_ping: bool = True,
+    use_listen_notify: bool = False,
     **others: Any,
 ) -> None:
     config: DBOSConfig = {

@@ -1,4 +1,4 @@
-"""The tables about steps that run side by side, and what they cost plain bodies."""
+"""The tables about steps that run side by side, and what features cost plain bodies."""
 
 from collections.abc import Iterator
 
@@ -11,8 +11,8 @@ SLOW_STEPS_MIB = 150
 SLOW_EXECUTIONS_SECONDS = 10
 STOP_MS = 100
 
-# The last revision that ran no steps side by side.
-BASELINE = "ecb00dc"
+# By case: the first release, and the last revision without messages and streams.
+BASELINES = {"plain-bodies": "ecb00dc", "without-talking": "f8281b5"}
 PLAIN_TOLERANCE = 0.1
 PLAIN_WORKLOADS = {
     "no-ops": "No-op tasks a second",
@@ -41,8 +41,8 @@ def replays(results: Results) -> str:
     return table(["Steps replayed", "Timed", "Small, ms", "Large, ms", "Ratio", "Target"], rows)
 
 
-def plain_bodies(results: Results) -> str:
-    entries = results.cases.get("plain-bodies", {})
+def plain_bodies(results: Results, case: str) -> str:
+    entries = results.cases.get(case, {})
     rows = []
     for workload, title in PLAIN_WORKLOADS.items():
         before, now = entries.get(f"{workload}-before"), entries.get(f"{workload}-now")
@@ -52,7 +52,7 @@ def plain_bodies(results: Results) -> str:
             row[3:] = f"{ratio - 1:+.0%}", verdict(target, ratio >= 1 - PLAIN_TOLERANCE)
         if before or now:
             rows.append(row)
-    return table(["Plain bodies", f"At {BASELINE}", "Now", "Change", "Target"], rows)
+    return table(["Plain bodies", f"At {BASELINES[case]}", "Now", "Change", "Target"], rows)
 
 
 def _slow_steps(entries: dict[str, Series]) -> Iterator[Row]:

@@ -37,6 +37,11 @@ TARGETS = [
     ("stops", lambda x: {"async": {"median_ms": x, "p99_ms": 500}}, 99, 101),
     ("async-replays", lambda x: replayed("gathered", body_ms=x), 119, 121),
     ("async-replays", lambda x: replayed("in-turn", resume_ms=x), 239, 241),
+    ("replies", lambda x: {"ours-defaults": {"median_ms": x}}, 19, 21),
+    ("replies", lambda x: {"ours-defaults": {"back_ms": x}, "dbos": {"back_ms": 5}}, 4, 6),
+    ("chunks", lambda x: {"ours-defaults": {"rate": x}}, 10_001, 9_999),
+    ("chunks-paced", lambda x: {"ours-defaults": {"p99_ms": x}}, 99, 101),
+    ("readers", lambda x: {"ours-defaults": {"connections": x}}, 5, 6),
     ("plain-bodies", lambda x: {"steps-before": {"rate": 100}, "steps-now": {"rate": x}}, 91, 89),
 ]
 
