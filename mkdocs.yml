@@ -20,6 +20,7 @@ nav:
       - side-by-side.md
       - async-bodies.md
       - streams.md
+      - agents.md
       - composition.md
       - cancellation.md
       - testing.md

@@ -7,7 +7,7 @@ from durable_tasks.admin import actions, timeline
 from durable_tasks.admin.paging import PAGE_SIZE, changed, number, section
 from durable_tasks.admin.screen import Screen
 from durable_tasks.insight import reading, stored
-from durable_tasks.insight.execution import details, diagnosis, messages, near_misses
+from durable_tasks.insight.execution import details, diagnosis, messages, near_misses, streams
 from durable_tasks.insight.execution.timeline import stretch
 from durable_tasks.insight.listing import LARGE_COLUMNS
 from durable_tasks.models import EmittedEvent, Execution
@@ -63,6 +63,7 @@ def view(screen: Screen, execution: Execution) -> HttpResponse:
             has_other_attempts=attempts.count > sum(len(item.attempts) for item in history.rows),
             inbox=inbox,
             unread=inbox.count and messages.count_unread(execution),
+            streams=streams.read(execution.id),
             subscriptions=subscriptions,
             children=section(request, "children", children, list),
             sample=near_misses.SAMPLE,

@@ -29,7 +29,7 @@ def refuse():
 
 EXECUTION = "id task_name queue priority status tags dedupe_key parent_id created_at finished_at"
 SHOWN = f"""{EXECUTION} diagnosis problem arguments progress result error cancel_reason
-    records_left_out history"""
+    records_left_out history unread_messages messages streams has_more_streams"""
 RECORD = """key occurrence kind state created_at finished_at attempts summary error checkpoint
     branches branches_left_out"""
 STATS = {

@@ -1,9 +1,12 @@
-"""Messages in the admin and in `durable show`."""
+"""Messages and streams in the admin and in `durable show`."""
+
+import re
 
 import pytest
 
-from durable_tasks import ExecutionEnded, task
+from durable_tasks import ExecutionEnded, current_step, task
 from tests.admin.pages import section, url_of
+from tests.management.test_json_output import assert_fields
 from tests.messages.talk import Said, conversation, say, tell
 from tests.support.cli import printed, shown
 from tests.support.engine.by_hand import run_ready
@@ -26,6 +29,7 @@ def test_the_admin_and_the_terminal_show_what_became_of_each_message(durable, ad
     assert "<script>alert" not in page.text
     facts = shown(handle)
     assert [each["state"] for each in facts["messages"]] == ["answered", "read", "unread"]
+    assert_fields(facts["messages"][0], "id sent_at event state read_by reply")
     assert facts["unread_messages"] == 1
     lines = printed("show", handle.id)
     assert "message, answered at 'next': Said(text='hello', topic='') -> 'HELLO'" in lines
@@ -64,3 +68,29 @@ def test_the_history_tells_of_sends_and_of_a_race_that_a_message_won(durable, ad
     assert "To nobody" in history
     assert f"Said to {other.id}" in history
     assert f"Refused: execution {other.id} has succeeded" in history
+
+
+def write():
+    for text in ("a", MARKUP):
+        current_step().write(text, stream=MARKUP)
+
+
+@task
+def writing(ctx):
+    ctx.step("write", write)
+
+
+def test_a_stream_shows_with_its_figures_and_its_latest_chunks(durable, admin_client):
+    durable.crash_after("write")
+    handle = writing.start()
+    durable.drain()
+
+    page = admin_client.get(url_of(handle))
+    assert re.search(r"2 chunks, \d+ bytes, 2 retracted write 'a'", section(page, "streams"))
+    assert "<script>alert" not in page.text
+    (stream,) = shown(handle)["streams"]
+    assert_fields(stream, "name chunks bytes retracted is_partial written_at last")
+    assert (stream["name"], stream["chunks"], stream["retracted"]) == (MARKUP, 2, 2)
+    lines = printed("show", handle.id)
+    assert "    write: 'a'" in lines
+    assert "\x1b" not in lines

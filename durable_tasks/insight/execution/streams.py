@@ -63,6 +63,12 @@ class Stream:
     # Oldest first.
     last: list[Written]
 
+    @property
+    def in_words(self) -> str:
+        chunks = f"{self.count:,} chunk{'s' * (self.count != 1)}, {self.bytes:,} bytes"
+        retracted = f", {self.retracted:,} retracted" if self.retracted else ""
+        return f"{'at least ' * self.is_partial}{chunks}{retracted}"
+
 
 @dataclass(frozen=True)
 class Streams:

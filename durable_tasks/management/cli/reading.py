@@ -11,8 +11,9 @@ from django.db.models import F
 
 from durable_tasks.client.handle import get_execution
 from durable_tasks.insight import listing, reading, stored
-from durable_tasks.insight.execution import details, diagnosis, history, messages, near_misses
+from durable_tasks.insight.execution import details, diagnosis, history, near_misses
 from durable_tasks.management.cli.options import Options, add_command, add_tags, count, read_tags
+from durable_tasks.management.cli.talk import Talk
 from durable_tasks.management.cli.terminal import Terminal, in_words, when
 from durable_tasks.models import Execution
 from durable_tasks.states import Status
@@ -34,9 +35,7 @@ def add_commands(commands: Any) -> None:
 
     show = add_command(commands, "show", _show, reads=True)
     show.add_argument("id", metavar="ID")
-    show.add_argument(
-        "--limit", type=count, default=200, help="How many of the latest records and messages."
-    )
+    show.add_argument("--limit", type=count, default=200, help="How many records and messages.")
 
 
 def _list(terminal: Terminal, options: Options) -> None:
@@ -77,11 +76,13 @@ def _summary(execution: Execution) -> dict[str, Any]:
 def _show(terminal: Terminal, options: Options) -> None:
     """Show an execution and its history."""
     with reading.by_index():
-        shown = _facts(Execution.objects.get(id=get_execution(options["id"]).id), options["limit"])
+        execution = Execution.objects.get(id=get_execution(options["id"]).id)
+        talk = Talk(execution, options["limit"])
+        shown = _facts(execution, options["limit"]) | {"unread_messages": talk.unread}
     if options["as_json"]:
-        terminal.json(shown)
+        terminal.json(shown | talk.as_json())
         return
-    records, sent, error = shown.pop("history"), shown.pop("messages"), shown["error"]
+    records, error = shown.pop("history"), shown["error"]
     shown |= {
         "tags": ", ".join(f"{name}={value!r}" for name, value in shown["tags"].items()),
         "created_at": when(shown["created_at"]),
@@ -97,10 +98,7 @@ def _show(terminal: Terminal, options: Options) -> None:
         terminal.line()
     for record in records:
         _print_record(terminal, record)
-    if sent:
-        terminal.line()
-    for message in sent:
-        _print_message(terminal, message)
+    talk.print(terminal)
     if error and error["traceback"]:
         for line in ("", *error["traceback"].rstrip().split("\n")):
             terminal.line(line)
@@ -122,21 +120,6 @@ def _facts(execution: Execution, limit: int) -> dict[str, Any]:
         "cancel_reason": execution.cancel_reason or None,
         "records_left_out": calls.count() - limit if len(entries) == limit else 0,
         "history": [_record(entry, searches) for entry in entries],
-        "unread_messages": messages.count_unread(execution),
-        "messages": [
-            _message(x) for x in messages.read(list(messages.of(execution)[:limit]))[::-1]
-        ],
-    }
-
-
-def _message(message: messages.MessageView) -> dict[str, Any]:
-    return {
-        "id": message.id,
-        "sent_at": message.sent_at,
-        "event": in_words(message.event),
-        "state": message.state,
-        "read_by": message.read_by,
-        "reply": message.reply and in_words(message.reply),
     }
 
 
@@ -190,12 +173,6 @@ def _error(error: ErrorInfo) -> dict[str, str]:
 
 def _headline(error: dict[str, str] | None) -> str:
     return f"{error['type']}: {error['message']}" if error else ""
-
-
-def _print_message(terminal: Terminal, message: dict[str, Any]) -> None:
-    state = message["state"] + (f" at {message['read_by']!r}" if message["read_by"] else "")
-    reply = f" -> {message['reply']}" if message["reply"] else ""
-    terminal.line(f"{when(message['sent_at'])}  message, {state}: {message['event']}{reply}")
 
 
 def _print_record(terminal: Terminal, record: dict[str, Any]) -> None:
