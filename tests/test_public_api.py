@@ -153,6 +153,10 @@ def surface():
             yield path, {"class"} if f"class {name}(" in source else set()
         else:
             yield from class_surface(name, getattr(import_module(f"durable_tasks.{module}"), name))
+    yield (
+        "http.event_stream",
+        set(signature_facts(import_module("durable_tasks.http").event_stream)),
+    )
     yield "signals", set(signals.__all__)
     defaults = conf.Settings()
     for key in conf._READERS:

@@ -9,8 +9,7 @@ except ImportError as error:
         raise
     raise ImproperlyConfigured(
         f"durable_tasks.contrib.pydantic_ai cannot import pydantic-ai ({error}). Install it with "
-        "`pip install 'django-durable-tasks[pydantic-ai]'`. If it is there already, install the "
-        "version that this adapter was tested with: `pip install 'pydantic-ai-slim==2.85.*'`."
+        "`pip install 'django-durable-tasks[pydantic-ai]'`, which also picks a version that fits."
     ) from error
 
 __all__ = ["DurableTasksDurability"]
