@@ -115,6 +115,10 @@ def test_stored_executions_load_migrate_and_finish(transactional_db, durable, fi
         if not is_first:
             # The same message keys, so these are the stored messages' receipts.
             assert [code.tell(n).result() for n in (1, 2, 3, 4)] == ["early", 2, "early", 4]
+            written = [
+                getattr(each, "value", "retracted") for each in handles["streaming"].stream()
+            ]
+            assert written == [{"price": Decimal("1.50")}, 1, "retracted", 2, "retracted", 3]
         assert results_of(code.welcome) == [1]
         assert "nightly" in results_of(code.nightly)
         assert "scheduled" in results_of(code.echo)

@@ -21,6 +21,7 @@ CLASSES = {"_AsyncCaller": Caller} | {
 NOT_AWAITED = {"using", "shield", "report"}
 # What the stub spells in its own way.
 SYNONYMS = {"Duration | datetime": "When", "Ev": "_Ev", "E": "_T", "T": "_T", "P": "_P", "R": "_R"}
+SYNONYMS["ChildHandle"] = "AsyncChildHandle"
 
 
 def definitions(classes):

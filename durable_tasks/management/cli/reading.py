@@ -78,7 +78,8 @@ def _show(terminal: Terminal, options: Options) -> None:
     with reading.by_index():
         execution = Execution.objects.get(id=get_execution(options["id"]).id)
         talk = Talk(execution, options["limit"])
-        shown = _facts(execution, options["limit"]) | {"unread_messages": talk.unread}
+        shown = _facts(execution, options["limit"])
+        shown["unread_messages"] = talk.unread
     if options["as_json"]:
         terminal.json(shown | talk.as_json())
         return

@@ -12,7 +12,7 @@ def arrange(durable, code):
         *("backing_off", "body_backing_off", "failing", "settled", "filtered", "buffered"),
         *("handle_wait", "all_of", "some_of", "look_back", "parent", "fan_out", "compensating"),
         *("expiring", "spawning", "spawn_failing", "unbegun", "cut_short", "left_running"),
-        *("several_waits", "closed_wait", "group_failing", "sending"),
+        *("several_waits", "closed_wait", "group_failing", "sending", "streaming"),
     )
     started = {name: getattr(code, name).start() for name in plain}
     started |= {

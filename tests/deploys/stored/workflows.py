@@ -395,3 +395,19 @@ def sending(ctx):
 def tell(number):
     keyed = answering.using(dedupe_key="chat", dedupe_while="live", message_key=str(number))
     return keyed.send(Ping(to="message", number=number), 2)
+
+
+def write_pages():
+    step = current_step()
+    if not step.resume_from:
+        step.write({"price": Decimal("1.50")})
+        step.checkpoint(1)
+    step.write(step.attempt)
+    if outage:
+        raise OSError
+
+
+@task(retry=Retry(attempts=3, delay="1m", factor=100, jitter=0))
+def streaming(ctx):
+    """One chunk is behind its checkpoint, one is retracted, and one is still to be."""
+    ctx.step("pages", write_pages)
