@@ -1,6 +1,7 @@
 """python -m tests.chaos [--seed N | --seeds 1-10] [--executions N] [--keep-logs]"""
 
 import argparse
+import logging
 import os
 import shutil
 import tempfile
@@ -18,6 +19,8 @@ def main() -> int:
         del os.environ[variable]
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.chaos.settings"
     django.setup()
+    # The readers of streams warn of each outage.
+    logging.getLogger("durable_tasks").setLevel(logging.ERROR)
     from tests.chaos.report import tables
     from tests.chaos.run import run
 

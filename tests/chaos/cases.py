@@ -204,12 +204,12 @@ def _convoy(number: int, dice: random.Random) -> Case:
 
 def _story(number: int, dice: random.Random) -> Case:
     mishap = dice.choice(["", "stumble", "fatal", "timeout", "drop", "repair"])
-    options = {
-        name: dice.random() < 0.5 for name in ("async", "spawns", "checkpoints", "continues")
-    }
+    flags = ("async", "spawns", "checkpoints", "continues")
+    options = {flag: dice.random() < 0.5 for flag in flags}
     case = Case(number, "story", options | {"mishap": mishap}, [_reader(dice), _reader(dice)])
     if mishap == "repair":
-        case.cue = "pages"
+        # It looks for the repair with a plain query.
+        case.cue, case.options["async"] = "pages", False
         case.moves.append(Move("repair", "cue"))
     return case
 
@@ -228,7 +228,7 @@ def _chat(number: int, dice: random.Random) -> Case:
         sides = "".join(dice.choices("ab", k=dice.choice([1, 1, 2, 3])))
         return Move(action, "start", delay, sides, label, seconds=seconds)
 
-    wish = dice.choices(["", "ignore", "fail"], [10, 1, 1.5])[0]
+    wish = dice.choices(["", "ignore", "fail"], [12, 1, 1])[0]
     first = send("send", "a", 0.01)._replace(wish=wish)
     soon, ending = dice.uniform(0.05, IDLE_SECONDS), dice.uniform(IDLE_SECONDS, IDLE_SECONDS + 0.4)
     route = dice.choice(["send", "send", "send to handle"])
@@ -241,12 +241,9 @@ def _chat(number: int, dice: random.Random) -> Case:
         [send(route, "b", soon, seconds=dice.uniform(0.3, 1))],
         [repeated, again],
         [send("send by courier", "b", soon)],
-        [
-            send("send", "b", soon, seconds=dice.choice([0, 0.3])),
-            Move("cancel desk", "start", soon),
-        ],
+        [send("send", "b", soon, dice.choice([0, 0.3])), Move("cancel desk", "start", soon)],
     ]
-    moves = [first, *dice.choices(rest, [3, 2, 4, 3, 2, 1.5])[0]]
+    moves = [first, *dice.choices(rest, [3, 2, 4, 3, 2, 1])[0]]
     return Case(number, "chat", {"desk": dice.randrange(len(DESKS))}, moves, size=0)
 
 

@@ -17,7 +17,7 @@ class Desk(NamedTuple):
     continues: bool = False
 
 
-DESKS = (
+DESKS = 2 * (
     Desk("clerk", "wait"),
     Desk("agent", "mailbox"),
     Desk("clerk", "race", turns=2),

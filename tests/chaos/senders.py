@@ -21,6 +21,8 @@ from tests.chaos.workflows.messages import Note
 from tests.chaos.wrong_clock import true_time
 
 LOOK_SECONDS = 0.1
+# Behind a queue of other work a desk would always find messages, and seldom be idle.
+PRIORITY = 10
 
 # After a pause, in which another execution may take the key.
 _FAILED = """
@@ -137,7 +139,7 @@ def _post(mail: Mail, note: Note, dedupe: bool) -> Receipt | None:
             return None
     else:
         entity = TASKS[DESKS[mail.desk].task].using(
-            dedupe_key=f"desk {mail.desk}", dedupe_while="live", message_key=key
+            dedupe_key=f"desk {mail.desk}", dedupe_while="live", message_key=key, priority=PRIORITY
         )
         receipt = entity.send(note, mail.desk)
         # The receipt of a repeat tells where the first message is by now.
