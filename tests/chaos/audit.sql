@@ -106,3 +106,25 @@ WHEN (
     AND NEW.claim IS NOT NULL AND NEW.claim IS DISTINCT FROM OLD.claim
 )
 EXECUTE FUNCTION chaos_note_claim();
+
+-- A desk's execution that is started or retried while another holds its key.
+CREATE FUNCTION chaos_second_holder() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    -- As for claims: of two that commit together, the second sees the first.
+    PERFORM pg_advisory_xact_lock(1);
+    INSERT INTO chaos_alarm
+    SELECT 'messages', NEW.id, format('became live while %s held %L', id, dedupe_key)
+    FROM durable_tasks_execution
+    WHERE (task_name, dedupe_key) = (NEW.task_name, NEW.dedupe_key) AND id <> NEW.id
+        AND finished_at IS NULL;
+    RETURN NULL;
+END $$;
+
+CREATE CONSTRAINT TRIGGER chaos_second_start AFTER INSERT ON durable_tasks_execution
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.task_name IN ('clerk', 'agent'))
+EXECUTE FUNCTION chaos_second_holder();
+
+CREATE CONSTRAINT TRIGGER chaos_second_retry AFTER UPDATE OF status ON durable_tasks_execution
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+WHEN (NEW.task_name IN ('clerk', 'agent') AND OLD.status = 'failed' AND NEW.finished_at IS NULL)
+EXECUTE FUNCTION chaos_second_holder();
