@@ -35,6 +35,9 @@ BANK_DELAY_SECONDS = env.float("BANK_DELAY_SECONDS", default=0.0)
 # What the pretend payment provider signs its webhooks with.
 PAYMENT_WEBHOOK_SECRET = env.str("PAYMENT_WEBHOOK_SECRET", default=secrets.token_hex(32))
 
+# The assistant's model, as pydantic-ai names it: "provider:model". Empty for the scripted one.
+ASSISTANT_MODEL = env.str("ASSISTANT_MODEL", default="")
+
 INSTALLED_APPS = [
     "django.contrib.admin",
     "django.contrib.auth",
@@ -46,6 +49,7 @@ INSTALLED_APPS = [
     "example_project.expenses",
     "example_project.orders",
     "example_project.imports",
+    "example_project.assistant",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

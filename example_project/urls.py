@@ -8,6 +8,7 @@ urlpatterns = [
     path("expenses/", include("example_project.expenses.urls")),
     path("orders/", include("example_project.orders.urls")),
     path("imports/", include("example_project.imports.urls")),
+    path("assistant/", include("example_project.assistant.urls")),
     path("login/", LoginView.as_view(template_name="login.html"), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("admin/", admin.site.urls),

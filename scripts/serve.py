@@ -2,7 +2,6 @@
 
 import os
 import socket
-import subprocess
 import time
 from typing import BinaryIO
 
@@ -74,9 +73,7 @@ def serve(port: int) -> None:
     with (
         example.manage("run_durable_worker") as worker,
         # No reloading: the site would run new code while the worker still ran the old.
-        example.manage(
-            "runserver", "--noreload", "--insecure", f"{HOST}:{port}", stdout=subprocess.DEVNULL
-        ) as site,
+        example.site("--host", HOST, "--port", str(port)) as site,
     ):
         processes = {"worker": worker, "site": site}
         while not is_listening(port):

@@ -7,6 +7,8 @@ import durable_tasks
 
 PUBLIC = {
     "durable_tasks": set(durable_tasks.__all__),
+    "durable_tasks.contrib.pydantic_ai": {"DurableTasksDurability"},
+    "durable_tasks.http": {"event_stream"},
     "durable_tasks.models": {"Execution", "Step", "Subscription", "EmittedEvent", "Worker"},
 }
 

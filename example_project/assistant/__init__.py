@@ -1,0 +1,1 @@
+"""A support assistant whose answers stream in and survive crashes. See workflows.py."""
