@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from django.conf import settings
@@ -36,24 +37,43 @@ def django_db_modify_db_settings(browser):
 
 
 @pytest.fixture
-def worker(transactional_db):
-    environment = os.environ | {
+def environment(transactional_db):
+    """For another process that is to use the test's database."""
+    return os.environ | {
         "DJANGO_SETTINGS_MODULE": SETTINGS,
         "TEST_DATABASE_NAME": connection.settings_dict["NAME"],
     }
-    command = [sys.executable, "-m", "django", "run_durable_worker"]
-    with subprocess.Popen(command, cwd=ROOT, env=environment) as process:
-        yield process
-        process.kill()
 
 
 @pytest.fixture
-def page(browser, live_server, admin_user):
+def start_worker(environment):
+    def start():
+        command = [sys.executable, "-m", "django", "run_durable_worker"]
+        process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=environment))
+        stack.callback(process.kill)
+        return process
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def worker(start_worker):
+    return start_worker()
+
+
+@pytest.fixture
+def site_url(live_server):
+    return live_server.url
+
+
+@pytest.fixture
+def page(browser, site_url, admin_user):
     """Logged in. A script's error, a missing file or a request to elsewhere fails the test."""
     faults = []
 
     def guard(route):
-        if route.request.url.startswith(live_server.url):
+        if route.request.url.startswith(site_url):
             route.continue_()
         else:
             faults.append(route.request.url)
@@ -63,7 +83,7 @@ def page(browser, live_server, admin_user):
         if response.status >= 400 and not response.url.endswith("favicon.ico"):
             faults.append(f"{response.status} {response.url}")
 
-    with browser.new_context(base_url=live_server.url) as context:
+    with browser.new_context(base_url=site_url) as context:
         context.route("**", guard)
         context.on("response", check)
         context.on("weberror", lambda failure: faults.append(failure.error))

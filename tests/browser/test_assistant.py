@@ -1,0 +1,111 @@
+"""A customer at the example's assistant, in Chromium, with uvicorn and a real worker."""
+
+import socket
+
+import pytest
+from playwright.sync_api import expect
+
+from durable_tasks import get_execution
+from example_project.assistant.models import Conversation, Refund, Turn
+from example_project.assistant.scripted import HELP, POLICY
+from scripts import example
+
+MARKUP = "<img src=/missing.png><b>hello</b>"
+
+
+@pytest.fixture
+def site_url(environment):
+    # Requests wait in this socket until the site has started.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        fd = listener.fileno()
+        with example.site("--fd", str(fd), pass_fds=[fd], env=environment):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture
+def gates(environment, tmp_path):
+    """The model waits before a word, and the carrier at "tracking", while that file is here."""
+    environment.update(GATES=str(tmp_path), DURABLE_TASKS_LEASE="2s")
+    return tmp_path
+
+
+def ask(page, text):
+    page.get_by_label("Your message").fill(text)
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_label("Your message")).to_have_value("")
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def policy_before(word):
+    return POLICY[: POLICY.index(word)]
+
+
+def test_an_answer_is_shown_once_through_a_reload_and_a_killed_worker(
+    gates, worker, start_worker, page
+):
+    answer = page.locator(".answer")
+    (gates / "delivery,").touch()
+    (gates / "postage.").touch()
+    page.goto("/assistant/")
+    expect(page.get_by_text("Scripted model")).to_be_visible()
+
+    # Both clicks come before the first has its response.
+    page.get_by_label("Your message").fill("What is the returns policy?")
+    button(page, "Send").evaluate("send => { send.click(); send.click() }")
+    expect(answer).to_have_text(policy_before("delivery,"))
+
+    page.reload()
+    expect(answer).to_have_text(policy_before("delivery,"))
+
+    page.get_by_label("Your message").fill("A draft")
+    worker.kill()
+    worker.wait()
+    (gates / "delivery,").unlink()
+    start_worker()
+    expect(answer).to_have_text(policy_before("postage."))
+
+    (gates / "postage.").unlink()
+    expect(button(page, "Stop")).to_have_count(0)
+    expect(answer).to_have_text(POLICY)
+    expect(page.get_by_label("Your message")).to_have_value("A draft")
+    assert (Conversation.objects.count(), Turn.objects.count()) == (1, 1)
+
+
+def test_a_conversation_with_a_stop_tools_a_refund_and_a_cancel(gates, worker, page):
+    turns = page.locator(".turn")
+    (gates / "delivery,").touch()
+    (gates / "tracking").touch()
+    page.goto("/assistant/")
+
+    page.get_by_label("Your message").fill("What is the returns policy?")
+    button(page, "Send").dblclick()
+    expect(page.locator(".answer")).to_have_text(policy_before("delivery,"))
+    ask(page, "Where is order 1002?")
+    expect(turns.last).to_contain_text("Queued")
+
+    # The gate stays shut, so only Stop can end this answer.
+    button(turns.first, "Stop").dblclick()
+    expect(turns.first).to_contain_text("You stopped this answer.")
+    expect(turns.first.locator(".answer")).to_have_text(policy_before("delivery,"))
+
+    expect(page.locator(".tool[data-state=success]")).to_contain_text("find_order")
+    expect(page.locator(".tool[data-state=running]")).to_contain_text("track_order")
+    (gates / "tracking").unlink()
+    expect(turns.last).to_contain_text("due tomorrow")
+
+    ask(page, "Refund it")
+    button(page, "Approve").dblclick()
+    expect(turns.last).to_contain_text("$219.00 for order 1002 is on its way")
+    expect(page.locator(".refund")).to_contain_text("Paid")
+    assert Refund.objects.count() == 1
+
+    (gates / "policy.").touch()
+    ask(page, MARKUP)
+    expect(turns.last.locator(".answer")).to_have_text(HELP[: HELP.index("policy.")])
+    expect(turns.last.locator(".question")).to_have_text(MARKUP)
+    get_execution(Turn.objects.last().execution_id).cancel(force=True)
+    expect(turns.last).to_contain_text("the workflow was cancelled")
+    expect(turns).to_have_count(4)
