@@ -7,7 +7,7 @@ from durable_tasks import Status, get_execution
 from example_project.assistant import scripted, shop, steps
 from example_project.assistant.models import Refund
 
-MODEL = "support__model.request_stream"
+MODEL = "support__model.request_stream.scripted"
 TOOL = "support__function_toolset__<agent>.call_tool:{}"
 
 
