@@ -1,17 +1,19 @@
-"""The agent and its tools. Its `deps` is the id of the turn that it answers."""
+"""The agent and its tools."""
 
 from django.conf import settings
 from pydantic_ai import Agent, ApprovalRequired, RunContext, ToolFailed
+from pydantic_ai.capabilities import HandleDeferredToolCalls
 
 from durable_tasks import Retry
 from durable_tasks.contrib.pydantic_ai import DurableTasksDurability
-from example_project.assistant import scripted, shop, transcript
+from example_project.assistant import approvals, scripted, shop, transcript
+from example_project.assistant.deps import Deps
 from example_project.assistant.models import Refund
 
 support = Agent(
     settings.ASSISTANT_MODEL or scripted.model,
     name="support",
-    deps_type=int,
+    deps_type=Deps,
     instructions=(
         "You are the support assistant of a shop. Answer briefly, in plain text. "
         f"The customer's orders are {list(shop.ORDERS)}. The returns policy: {scripted.POLICY}"
@@ -23,7 +25,8 @@ support = Agent(
             event_stream_handler=transcript.write_events,
             # Someone is watching, so give up soon.
             step_config={"timeout": "2m", "retry": Retry(attempts=3, delay="1s")},
-        )
+        ),
+        HandleDeferredToolCalls(approvals.decide_all),
     ],
 )
 
@@ -42,13 +45,13 @@ async def track_order(number: int) -> str:
 
 # Atomic, so that a crash neither asks nor pays twice.
 @support.tool(sequential=True, metadata={"durable_tasks": {"atomic": True}})
-def refund_order(run: RunContext[int], number: int) -> str:
+def refund_order(run: RunContext[Deps], number: int) -> str:
     """Refund a whole order, if a member of staff approves."""
-    order = _order(number)
-    refunds = Refund.objects.filter(turn__conversation__turns=run.deps, order_number=number)
+    order, turn_id = _order(number), run.deps.turn_id
+    refunds = Refund.objects.filter(turn__conversation__turns=turn_id, order_number=number)
     if refunds.filter(state=Refund.State.PAID).exists():
         raise ToolFailed(f"Order {number} has already been refunded.")
-    this_call = {"turn_id": run.deps, "call_id": run.tool_call_id}
+    this_call = {"turn_id": turn_id, "call_id": run.tool_call_id}
     if not run.tool_call_approved:
         refund = Refund.objects.create(**this_call, order_number=number, amount=order.total)
         raise ApprovalRequired(metadata={"refund_id": refund.pk})

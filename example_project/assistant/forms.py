@@ -6,7 +6,9 @@ from django import forms
 
 class QuestionForm(forms.Form):
     text = forms.CharField(
-        label="Your message", max_length=2000, widget=forms.Textarea({"rows": 2, "autofocus": True})
+        label="Your message",
+        max_length=2000,
+        widget=forms.Textarea({"rows": 2, "autofocus": True, "placeholder": "Ask a question"}),
     )
     # The same in both requests of a double click.
     token = forms.UUIDField(initial=uuid4, widget=forms.HiddenInput)

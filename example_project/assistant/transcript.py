@@ -19,6 +19,7 @@ from pydantic_ai.messages import (
 )
 
 from durable_tasks import Chunk, current_step, get_execution
+from example_project.assistant.deps import Deps
 
 CHANGED = {"signal": "changed"}
 COMPLETE = {"signal": "complete"}
@@ -33,7 +34,8 @@ def write(turn_id: int, value: str | dict[str, str]) -> None:
     current_step().write(value, stream_name(turn_id))
 
 
-async def write_events(run: RunContext[int], events: AsyncIterable[AgentStreamEvent]) -> None:
+async def write_events(run: RunContext[Deps], events: AsyncIterable[AgentStreamEvent]) -> None:
+    turn_id = run.deps.turn_id
     async for event in events:
         match event:
             case (
@@ -41,15 +43,15 @@ async def write_events(run: RunContext[int], events: AsyncIterable[AgentStreamEv
                 | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
             ) if text:
                 # A JSONField cannot hold NUL.
-                write(run.deps, text.replace("\0", ""))
+                write(turn_id, text.replace("\0", ""))
             case FunctionToolCallEvent(part=call):
                 label = f"{call.tool_name} {call.args_as_json_str()}".replace("\0", "")
-                write(run.deps, {"call": call.tool_call_id, "label": label, "state": "running"})
+                write(turn_id, {"call": call.tool_call_id, "label": label, "state": "running"})
             case DeferredToolRequestsEvent(requests=requests):
                 for call in requests.approvals:
-                    write(run.deps, {"call": call.tool_call_id, "state": "waiting"})
+                    write(turn_id, {"call": call.tool_call_id, "state": "waiting"})
             case FunctionToolResultEvent(part=result):
-                write(run.deps, {"call": result.tool_call_id, "state": result.outcome})
+                write(turn_id, {"call": result.tool_call_id, "state": result.outcome})
 
 
 def read(turn_id: int) -> list[dict[str, str]]:

@@ -3,25 +3,17 @@
 import asyncio
 from datetime import timedelta
 
-from pydantic_ai import (
-    AgentRunError,
-    DeferredToolRequests,
-    DeferredToolResults,
-    RunCancelled,
-    RunContext,
-    ToolDenied,
-)
-from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai import AgentRunError, RunCancelled
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from durable_tasks import AsyncContext, StepFailed, WaitTimeout, task
 from example_project.assistant import steps, transcript
 from example_project.assistant.agent import support
-from example_project.assistant.events import Asked, RefundDecided, StopPressed
+from example_project.assistant.deps import Deps
+from example_project.assistant.events import Asked, StopPressed
 from example_project.assistant.models import Turn
 
 IDLE = timedelta(minutes=10)
-TIME_TO_DECIDE = timedelta(days=1)
 
 
 @task(name="assistant.converse")
@@ -45,18 +37,10 @@ async def answer(ctx: AsyncContext, turn_id: int) -> tuple[Turn.State, bytes]:
     if question is None:
         return Turn.State.STOPPED, b"[]"
 
-    async def approve(run: RunContext[int], asked: DeferredToolRequests) -> DeferredToolResults:
-        decisions = {
-            call.tool_call_id: await decision(ctx, asked.metadata[call.tool_call_id]["refund_id"])
-            for call in asked.approvals
-        }
-        return asked.build_results(approvals={**decisions})
-
     history = [each for turn in earlier for each in ModelMessagesTypeAdapter.validate_json(turn)]
-    approvals = HandleDeferredToolCalls(approve)
     stop = asyncio.create_task(stop_pressed.wait())
     run = asyncio.create_task(
-        support.run(question, deps=turn_id, message_history=history, capabilities=[approvals])
+        support.run(question, deps=Deps(turn_id, ctx), message_history=history)
     )
     await asyncio.wait([run, stop], return_when=asyncio.FIRST_COMPLETED)
     stop.cancel()
@@ -69,14 +53,3 @@ async def answer(ctx: AsyncContext, turn_id: int) -> tuple[Turn.State, bytes]:
     except (StepFailed, AgentRunError):
         ctx.logger.exception("Turn %s was not answered.", turn_id)
         return Turn.State.FAILED, b"[]"
-
-
-async def decision(ctx: AsyncContext, refund_id: int) -> bool | ToolDenied:
-    # It comes as a message, so it is kept if the click is quicker than this wait.
-    decided = RefundDecided.where(refund_id=refund_id)
-    try:
-        if (await ctx.wait_for_event("decision", decided, timeout=TIME_TO_DECIDE)).approved:
-            return True
-    except WaitTimeout:
-        return ToolDenied("Nobody decided on the refund in time.")
-    return ToolDenied("The refund was rejected.")

@@ -18,7 +18,8 @@ async def pass_gate(name):
 
 
 async def gated_speak(text):
-    async for word in speak(text):
+    # The scripted model has no markup of its own.
+    async for word in speak(text.replace(scripted.HELP, "<b>Some</b> markup")):
         await pass_gate(word.strip())
         yield word
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from durable_tasks import get_execution
 from example_project.assistant.models import Conversation, Refund, Turn
-from example_project.assistant.scripted import HELP, POLICY
+from example_project.assistant.scripted import POLICY
 from scripts import example
 
 MARKUP = "<img src=/missing.png><b>hello</b>"
@@ -97,14 +97,15 @@ def test_a_conversation_with_a_stop_tools_a_refund_and_a_cancel(gates, worker, p
     expect(turns.last).to_contain_text("due tomorrow")
 
     ask(page, "Refund it")
+    expect(page.locator(".tool[data-state=waiting]")).to_contain_text("refund_order")
     button(page, "Approve").dblclick()
     expect(turns.last).to_contain_text("$219.00 for order 1002 is on its way")
     expect(page.locator(".refund")).to_contain_text("Paid")
     assert Refund.objects.count() == 1
 
-    (gates / "policy.").touch()
+    (gates / "markup").touch()
     ask(page, MARKUP)
-    expect(turns.last.locator(".answer")).to_have_text(HELP[: HELP.index("policy.")])
+    expect(turns.last.locator(".answer")).to_have_text("<b>Some</b>")
     expect(turns.last.locator(".question")).to_have_text(MARKUP)
     get_execution(Turn.objects.last().execution_id).cancel(force=True)
     expect(turns.last).to_contain_text("the workflow was cancelled")

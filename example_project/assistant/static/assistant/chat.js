@@ -19,13 +19,13 @@ function listen(url) {
   source.addEventListener("chunk", (event) => {
     const { cursor, value } = JSON.parse(event.data);
     chunks.set(cursor, value);
-    requestAnimationFrame(draw);
+    drawSoon();
     if (typeof value !== "string") refresh();
   });
   // A step is running again, as after a crash.
   source.addEventListener("retracted", (event) => {
     for (const cursor of JSON.parse(event.data).cursors) chunks.delete(cursor);
-    requestAnimationFrame(draw);
+    drawSoon();
   });
   // The execution has ended. The page says why, or another execution now has the question.
   const startOver = () => {
@@ -39,14 +39,20 @@ function listen(url) {
   return { url, source, chunks };
 }
 
+let frame;
+function drawSoon() {
+  cancelAnimationFrame(frame);
+  frame = requestAnimationFrame(draw);
+}
+
 // Only ever as text, since the model writes what its user talks it into.
 function draw() {
-  const parts = [];
+  const parts = new DocumentFragment();
   const calls = new Map();
-  const add = () => parts[parts.push(document.createElement("p")) - 1];
+  const add = () => parts.appendChild(document.createElement("p"));
   for (const value of live?.chunks.values() ?? []) {
     if (typeof value === "string") {
-      (parts.at(-1)?.className === "" ? parts.at(-1) : add()).append(value);
+      (parts.lastChild?.className === "" ? parts.lastChild : add()).append(value);
     } else if (value.call) {
       const line = calls.get(value.call) ?? add();
       calls.set(value.call, line);
@@ -55,7 +61,15 @@ function draw() {
       line.textContent ||= value.label;
     }
   }
-  document.querySelector("[data-stream]")?.replaceChildren(...parts);
+  document.querySelector("[data-stream]")?.replaceChildren(parts);
+}
+
+// Replaces only what differs, so that a click, the focus and a selection survive.
+function patch(node, fresh) {
+  if (!node.cloneNode().isEqualNode(fresh.cloneNode())) return node.replaceWith(fresh);
+  const [old, next] = [[...node.childNodes], [...fresh.childNodes]];
+  next.forEach((child, index) => (old[index] ? patch(old[index], child) : node.append(child)));
+  old.slice(next.length).forEach((child) => child.remove());
 }
 
 // One request at a time, so that an older page never replaces a newer one.
@@ -68,11 +82,9 @@ async function load(url, options) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   // Signed out, most likely.
   if (!page.getElementById("thread")) return location.reload();
-  const focused = document.activeElement.id;
   for (const id of options ? ["thread", "conversations", "errors"] : ["thread"]) {
-    document.getElementById(id).replaceWith(page.getElementById(id));
+    patch(document.getElementById(id), page.getElementById(id));
   }
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   follow();
   return response.ok && page;
 }
