@@ -43,7 +43,8 @@ async def track_order(number: int) -> str:
     return await shop.track(_order(number))
 
 
-# Atomic, so that a crash neither asks nor pays twice.
+# Atomic, so that a crash neither asks nor pays twice, and sequential, so that two calls do not
+# both find the order unpaid. Give a real payment provider `current_step().idempotency_key`.
 @support.tool(sequential=True, metadata={"durable_tasks": {"atomic": True}})
 def refund_order(run: RunContext[Deps], number: int) -> str:
     """Refund a whole order, if a member of staff approves."""

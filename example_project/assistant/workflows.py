@@ -50,6 +50,6 @@ async def answer(ctx: AsyncContext, turn_id: int) -> tuple[Turn.State, bytes]:
     except asyncio.CancelledError as error:
         so_far = RunCancelled.from_cancellation(error)
         return Turn.State.STOPPED, so_far.new_messages_json() if so_far else b"[]"
-    except (StepFailed, AgentRunError):
-        ctx.logger.exception("Turn %s was not answered.", turn_id)
+    except (StepFailed, AgentRunError) as error:
+        ctx.logger.error("Turn %s was not answered: %s", turn_id, error)
         return Turn.State.FAILED, b"[]"

@@ -31,7 +31,7 @@ def gates(environment, tmp_path):
 
 def ask(page, text):
     page.get_by_label("Your message").fill(text)
-    page.get_by_role("button", name="Send").click()
+    button(page, "Send").click()
     expect(page.get_by_label("Your message")).to_have_value("")
 
 
@@ -43,70 +43,73 @@ def policy_before(word):
     return POLICY[: POLICY.index(word)]
 
 
-def test_an_answer_is_shown_once_through_a_reload_and_a_killed_worker(
-    gates, worker, start_worker, page
-):
+def test_a_customer_uses_the_assistant(gates, worker, start_worker, page):
+    """One visit, because starting the site and a worker takes longer than any part of it."""
+    page.goto("/assistant/")
+    expect(page.get_by_text("Scripted model")).to_be_visible()
+    an_answer_survives_a_reload_and_a_killed_worker(page, gates, worker, start_worker)
+    stop_ends_one_answer_and_the_next_runs_its_tools(page, gates)
+    a_refund_waits_for_approval(page)
+    markup_stays_text_and_a_cancel_is_shown(page, gates)
+    assert (Conversation.objects.count(), Turn.objects.count()) == (1, 4)
+
+
+def an_answer_survives_a_reload_and_a_killed_worker(page, gates, worker, start_worker):
     answer = page.locator(".answer")
     (gates / "delivery,").touch()
     (gates / "postage.").touch()
-    page.goto("/assistant/")
-    expect(page.get_by_text("Scripted model")).to_be_visible()
 
     # Both clicks come before the first has its response.
     page.get_by_label("Your message").fill("What is the returns policy?")
     button(page, "Send").evaluate("send => { send.click(); send.click() }")
     expect(answer).to_have_text(policy_before("delivery,"))
+    expect(page.get_by_label("Your message")).to_have_value("")
 
     page.reload()
     expect(answer).to_have_text(policy_before("delivery,"))
 
-    page.get_by_label("Your message").fill("A draft")
     worker.kill()
     worker.wait()
     (gates / "delivery,").unlink()
     start_worker()
     expect(answer).to_have_text(policy_before("postage."))
 
-    (gates / "postage.").unlink()
-    expect(button(page, "Stop")).to_have_count(0)
-    expect(answer).to_have_text(POLICY)
-    expect(page.get_by_label("Your message")).to_have_value("A draft")
-    assert (Conversation.objects.count(), Turn.objects.count()) == (1, 1)
 
-
-def test_a_conversation_with_a_stop_tools_a_refund_and_a_cancel(gates, worker, page):
+def stop_ends_one_answer_and_the_next_runs_its_tools(page, gates):
     turns = page.locator(".turn")
-    (gates / "delivery,").touch()
     (gates / "tracking").touch()
-    page.goto("/assistant/")
-
-    page.get_by_label("Your message").fill("What is the returns policy?")
-    button(page, "Send").dblclick()
-    expect(page.locator(".answer")).to_have_text(policy_before("delivery,"))
     ask(page, "Where is order 1002?")
     expect(turns.last).to_contain_text("Queued")
+    page.get_by_label("Your message").fill("A draft")
 
     # The gate stays shut, so only Stop can end this answer.
     button(turns.first, "Stop").dblclick()
     expect(turns.first).to_contain_text("You stopped this answer.")
-    expect(turns.first.locator(".answer")).to_have_text(policy_before("delivery,"))
+    expect(turns.first.locator(".answer")).to_have_text(policy_before("postage."))
 
     expect(page.locator(".tool[data-state=success]")).to_contain_text("find_order")
     expect(page.locator(".tool[data-state=running]")).to_contain_text("track_order")
     (gates / "tracking").unlink()
+    expect(button(page, "Stop")).to_have_count(0)
     expect(turns.last).to_contain_text("due tomorrow")
+    expect(page.get_by_label("Your message")).to_have_value("A draft")
 
+
+def a_refund_waits_for_approval(page):
     ask(page, "Refund it")
     expect(page.locator(".tool[data-state=waiting]")).to_contain_text("refund_order")
     button(page, "Approve").dblclick()
-    expect(turns.last).to_contain_text("$219.00 for order 1002 is on its way")
+    expect(page.locator(".turn").last).to_contain_text("$219.00 for order 1002 is on its way")
     expect(page.locator(".refund")).to_contain_text("Paid")
     assert Refund.objects.count() == 1
 
+
+def markup_stays_text_and_a_cancel_is_shown(page, gates):
+    turn = page.locator(".turn").last
     (gates / "markup").touch()
     ask(page, MARKUP)
-    expect(turns.last.locator(".answer")).to_have_text("<b>Some</b>")
-    expect(turns.last.locator(".question")).to_have_text(MARKUP)
+    expect(turn.locator(".answer")).to_have_text("<b>Some</b>")
+    expect(turn.locator(".question")).to_have_text(MARKUP)
+
     get_execution(Turn.objects.last().execution_id).cancel(force=True)
-    expect(turns.last).to_contain_text("the workflow was cancelled")
-    expect(turns).to_have_count(4)
+    expect(turn).to_contain_text("the workflow was cancelled")
