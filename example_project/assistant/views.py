@@ -1,5 +1,3 @@
-"""`stop` and `decide` also take a GET, which is how they are reached after a new sign-in."""
-
 from contextlib import suppress
 from uuid import UUID, uuid4
 
@@ -69,6 +67,7 @@ def stream(request: HttpRequest, pk: int) -> HttpResponseBase:
     return event_stream(request, execution, transcript.stream_name(turn.pk))
 
 
+# A GET is how the sign-in page comes back here.
 @require_http_methods(["GET", "POST"])
 @transaction.atomic
 def stop(request: HttpRequest, pk: int) -> HttpResponse:
@@ -93,16 +92,17 @@ def refunds(request: HttpRequest) -> HttpResponse:
 def decide(request: HttpRequest, pk: int) -> HttpResponse:
     refund = get_object_or_404(Refund, pk=pk)
     state = request.POST.get("state")
-    if state in (Refund.State.APPROVED, Refund.State.REJECTED):
-        with suppress(ExecutionEnded):
-            _decide(request, refund, state)
-        refund.refresh_from_db()
-        # The second click of two changes nothing, but is no error.
-        if state != (Refund.State.APPROVED if refund.state == Refund.State.PAID else refund.state):
-            messages.error(request, "Your decision was not counted: the request was closed.")
-    if "in_chat" in request.GET:
-        return redirect(refund.turn.conversation)
-    return redirect("assistant:refunds")
+    if state not in (Refund.State.APPROVED, Refund.State.REJECTED):
+        context = {"refund": refund, "open_refunds": Refund.objects.open().filter(pk=pk)}
+        return render(request, "assistant/decide.html", context)
+    with suppress(ExecutionEnded):
+        _decide(request, refund, state)
+    refund.refresh_from_db()
+    # The second click of two changes nothing, but is no error.
+    if state != (Refund.State.APPROVED if refund.state == Refund.State.PAID else refund.state):
+        messages.error(request, "Your decision was not counted: the request was closed.")
+    # Not back to the list, where the next refund's button would be under a second click.
+    return redirect(refund.turn.conversation if "in_chat" in request.GET else request.path)
 
 
 @transaction.atomic

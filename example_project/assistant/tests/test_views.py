@@ -75,7 +75,8 @@ def test_deciding_takes_the_permission(refund, customer, url, django_user_model)
     desk = Client()
     desk.force_login(clerk)
     assert "Refund of order 1001: $49.00" in desk.get(queue).text
-    assert "No refund is waiting" in desk.post(decide, {"state": "approved"}, follow=True).text
+    assert "Approved" in desk.post(decide, {"state": "approved"}, follow=True).text
+    assert "No refund is waiting" in desk.get(queue).text
 
 
 def test_only_its_owner_reaches_a_conversation(ask, url, customer, admin_client, durable):
