@@ -67,11 +67,11 @@ class StepThread(threading.Thread):
             while not self._our_turn.acquire(timeout=TICK):
                 self._check_limit()
                 ticks_late += self._has_timed_out or self.is_cut_off
-                if ticks_late > _GRACE and self._stop():
+                if ticks_late > _GRACE and self._cut_off():
                     break
                 on_tick()
         except BaseException:
-            self.is_left_behind = not self._stop() or self.is_left_behind
+            self.is_left_behind = not self._cut_off() or self.is_left_behind
             raise
         finally:
             if self._has_ended:
@@ -86,7 +86,7 @@ class StepThread(threading.Thread):
                 (_, overdue), self._limit, self._has_timed_out = self._limit, None, True
                 overdue()
 
-    def _stop(self) -> bool:
+    def _cut_off(self) -> bool:
         """Take the turn back. False if it is stuck in the middle of using a connection."""
         self.is_cut_off, run = True, self._run
         ticks_idle = 0
