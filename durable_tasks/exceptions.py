@@ -196,12 +196,18 @@ class TooManyMessages(RecordedOutcome):
     def __str__(self) -> str:
         return (
             f"this would take what execution {self.execution_id} has not read past {self._limit}. "
-            "Send it again later, and check that a worker runs and that the task waits for it."
+            "Send it again later. Check that a worker runs and that the task waits for it, and "
+            "retry the execution if it has failed."
         )
 
 
 class NotAnswered(DurableTaskError):
     """The execution that had a message has ended for good without replying to it."""
+
+    def __init__(self, message: str, was_read: bool = False) -> None:
+        super().__init__(message)
+        # If so, the task may have acted on it.
+        self.was_read = was_read
 
 
 class StepTimeout(DurableTaskError, TimeoutError):

@@ -210,7 +210,8 @@ class Receipt(Generic[R_co]):
             ended = "was cancelled" if fate.status == Status.CANCELLED else "succeeded"
             without = "replying to" if fate.is_read else "reading"
             raise NotAnswered(
-                f"execution {fate.execution_id} {ended} without {without} the message"
+                f"execution {fate.execution_id} {ended} without {without} the message",
+                was_read=fate.is_read,
             )
         refuse_to_stall(fate.execution_id, fate, made="the message was sent", awaited="the reply")
         return None
@@ -218,7 +219,7 @@ class Receipt(Generic[R_co]):
 
 def send_message(message: NewMessage) -> Receipt[Any]:
     message_id, execution_id = sending.send(message)
-    messages.deliver_after_commit(execution_id)
+    messages.deliver_after_commit(message_id, execution_id)
     created = message._replace(execution_id=execution_id).started_it
     handle: ExecutionHandle[Any] = ExecutionHandle(execution_id, created=created)
     return Receipt(message_id, handle, may_move=message.start is not None)

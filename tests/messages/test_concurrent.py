@@ -11,6 +11,7 @@ from tests.messages.talk import Said, conversation, say, tell, unread
 from tests.support.engine.by_hand import (
     claim_ready,
     deliver_messages,
+    die_after_commits,
     fire_timers,
     pass_time,
     prune_executions,
@@ -161,3 +162,46 @@ def test_older_messages_come_first_wherever_handing_on_meets_a_new_holder(connec
         finish()
 
         assert older.execution.result(0) == ["older", "bye"]
+
+
+def test_one_sender_s_messages_keep_their_order_wherever_they_meet_the_end(connect):
+    for number, meet in zip(count(), meetings(connect)):
+        key = str(number)
+        tell("bye", key=key)
+        (claim,) = claim_ready()
+        meet(lambda c=claim: run(c), lambda k=key: tell("first", key=k))
+        tell("second", key=key)
+        last = tell("bye", key=key)
+        finish()
+
+        assert last.execution.result(0) == ["first", "second", "bye"]
+
+
+def test_one_transaction_s_messages_keep_their_order_across_the_end(connect, monkeypatch):
+    """Its sender dies right after the commit, so a worker gives them their places."""
+    tell("bye")
+    die_after_commits(monkeypatch)
+    sender = connect()
+    sender.begin()
+    sender.call(tell, "first")
+    run_ready()
+    second = sender.call(tell, "second")
+    sender.call(tell, "bye")
+    sender.commit()
+    finish()
+
+    assert second.execution.result(0) == ["first", "second", "bye"]
+
+
+def test_a_late_sender_loses_nothing_wherever_its_commit_meets_the_pruning(connect):
+    slow = connect()
+    for number, meet in zip(count(), meetings(connect)):
+        tell("bye", key=str(number))
+        slow.begin()
+        late = slow.call(tell, "bye", key=str(number))
+        finish()
+        pass_time("2d")
+        meet(lambda: list(prune_executions("1d")), slow.commit)
+        finish()
+
+        assert late.result(0) == "BYE"

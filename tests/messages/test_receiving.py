@@ -346,3 +346,41 @@ def test_a_wait_reads_no_more_rows_with_thousands_unread_than_with_one(durable):
         return value(ROWS_READ) - before
 
     assert rows_read_by_one_wait(3_000) < rows_read_by_one_wait(0) + 50
+
+
+@pytest.mark.django_db
+def test_an_open_wait_keeps_its_filter_across_a_deploy_as_it_does_for_events(durable):
+    deployed = {"topic": "old"}
+
+    @task
+    def approval(ctx):
+        return ctx.wait_for_event("next", Said.where(**deployed)).topic
+
+    handle = approval.start()
+    durable.drain()
+    deployed["topic"] = "new"
+    say(handle, "", topic="new"), say(handle, "", topic="old")
+    durable.drain()
+
+    assert handle.result() == "old"
+
+
+@task
+async def account(ctx):
+    heard = []
+
+    async def listen_for(topic):
+        for _ in range(2):
+            heard.append((await ctx.wait_for_event(topic, Said.where(topic=topic))).text)
+
+    await asyncio.gather(listen_for("withdraw"), listen_for("deposit"))
+    return heard
+
+
+def test_two_loops_of_an_async_body_get_their_messages_in_order(settle):
+    handle = account.start()
+    say(handle, "1", "2", topic="deposit")
+    say(handle, "3", "4", topic="withdraw")
+    settle()
+
+    assert handle.result() == ["1", "2", "3", "4"]

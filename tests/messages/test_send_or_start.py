@@ -3,11 +3,19 @@
 import pytest
 from asgiref.sync import async_to_sync
 
-from durable_tasks import NotAnswered, Status, UsageError, task
+from durable_tasks import (
+    Event,
+    NotAnswered,
+    PermanentError,
+    Status,
+    TooManyMessages,
+    UsageError,
+    task,
+)
 from durable_tasks.exceptions import InvalidValue
 from durable_tasks.models import Execution, Message
 from tests.messages.talk import Said, conversation, say, tell
-from tests.support.engine.by_hand import pass_time, prune_executions
+from tests.support.engine.by_hand import pass_time, prune_executions, run_ready
 from tests.support.notes import note
 
 pytestmark = pytest.mark.django_db
@@ -150,3 +158,63 @@ def test_mistakes_name_the_fix_and_store_nothing():
 
     assert not Execution.objects.exists()
     assert not Message.objects.exists()
+
+
+class Quote(Event):
+    pass
+
+
+def test_a_message_from_a_child_does_not_keep_an_unwanted_one_starting_executions(durable):
+    @task
+    def quote(ctx, asker):
+        ctx.send("quote", asker, Quote())
+
+    @task
+    def order(ctx):
+        ctx.start("ask", quote, ctx.execution_id)
+        ctx.wait_for_event("quoted", Quote)
+
+    unwanted = tell("nobody waits for this", to=order)
+    durable.drain()
+
+    assert Execution.objects.filter(task_name=order.name).count() == 1
+    with pytest.raises(NotAnswered):
+        unwanted.result()
+
+
+@task
+def broken(ctx):
+    raise PermanentError("a bad deploy")
+
+
+def test_the_limit_holds_for_a_key_whose_executions_keep_failing(durable, shrink):
+    shrink("unread messages", 3)
+    for _ in range(3):
+        last = tell("a", to=broken)
+        durable.drain()
+
+    with pytest.raises(TooManyMessages, match=f"{last.execution.id} .*retry"):
+        tell("a", to=broken)
+    assert Execution.objects.count() == 3
+
+
+def test_what_a_cancelled_execution_left_does_not_count_against_its_key(shrink):
+    shrink("unread messages", 1)
+    cancelled = tell("a").execution
+    cancelled.cancel()
+
+    assert tell("b").execution != cancelled
+
+
+@pytest.mark.parametrize("end", ["bye", "fail"])
+def test_a_large_backlog_is_left_to_the_follow_up_and_keeps_its_order(durable, shrink, end):
+    shrink("messages fetched", 1)
+    for text in (end, "a", "b", "c"):
+        tell(text)
+    run_ready()
+    successor = tell("bye").execution
+    run_ready()
+    assert successor.status() == Status.WAITING
+    durable.drain()
+
+    assert successor.result() == ["a", "b", "c", "bye"]

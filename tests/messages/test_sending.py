@@ -109,10 +109,11 @@ def test_a_message_without_a_reply_is_not_answered_once_its_execution_succeeds(s
     read, left = say(silent.start(), "a", "b")
     settle()
 
-    with pytest.raises(NotAnswered, match="succeeded without replying"):
+    with pytest.raises(NotAnswered, match="succeeded without replying") as first:
         read.result()
-    with pytest.raises(NotAnswered, match="succeeded without reading"):
+    with pytest.raises(NotAnswered, match="succeeded without reading") as second:
         left.result()
+    assert (first.value.was_read, second.value.was_read) == (True, False)
 
 
 def test_a_cancel_leaves_replies_and_answers_nothing_more(durable):
@@ -268,11 +269,11 @@ def test_a_send_past_the_limit_is_refused_until_some_are_read(durable, shrink):
 
 
 def test_unread_messages_are_limited_in_bytes(settings):
-    settings.DURABLE_TASKS = {"MAX_HISTORY_BYTES": 100_000, "MAX_VALUE_BYTES": 100_000}
+    settings.DURABLE_TASKS = {"MAX_VALUE_BYTES": 100_000}
     handle = conversation.start()
-    say(handle, "a" * 60_000)
+    say(handle, *["a" * 90_000] * 4)
 
-    with pytest.raises(TooManyMessages, match="MAX_HISTORY_BYTES=100,000"):
+    with pytest.raises(TooManyMessages, match="past 400,000 bytes"):
         say(handle, "b" * 60_000)
 
 

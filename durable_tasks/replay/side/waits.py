@@ -38,6 +38,10 @@ class Waits:
     def add(self, wait: WaitCall) -> None:
         self._open[wait] = wait.ask(self._board.claim)
         self._board.note_news()
+        # It may have a message that came before theirs.
+        for other, place in list(self._settling.items()):
+            if other.has_message:
+                self._board.line.withdraw(place)
         if wait.record:
             self._sent.add(wait)
         elif any(branch.is_inline for branch in wait.branches):

@@ -43,13 +43,14 @@ WHERE sub.event_name = names.name
 """
 
 
-def deliver_after_commit(execution_id: UUID) -> None:
+def deliver_after_commit(message_id: int, execution_id: UUID) -> None:
     """Right after the commit, so that messages get their places in the order of their commits."""
 
     def try_now() -> None:
         try:
             with db.transaction(impatient=True):
-                deliver_if_free([execution_id])
+                if not deliver_if_free([execution_id]):
+                    handing_on.line_up_one(message_id)
         except Error as error:
             # The message is committed, and its sender must not be told otherwise.
             logger.debug("Left a message for %s to the workers: %s", execution_id, error)
@@ -57,12 +58,12 @@ def deliver_after_commit(execution_id: UUID) -> None:
     db.on_commit(try_now)
 
 
-def deliver_if_free(execution_ids: Collection[UUID]) -> None:
-    """It waits for no lock, so the caller may hold others."""
+def deliver_if_free(execution_ids: Collection[UUID]) -> bool:
+    """Whether that left nothing to the workers. It waits for no lock, so others may be held."""
     locked = locks.lock_executions(execution_ids, skip_locked=True)
-    if len(_wake(locked)) < len(execution_ids):
-        handing_on.line_up(locked)
+    if not (is_done := len(_wake(locked)) == len(execution_ids)):
         notify.after_commit(notify.Topic.DISPATCH)
+    return is_done
 
 
 def deliver() -> int | None:
@@ -82,6 +83,8 @@ def _next() -> list[UUID]:
 def _deliver(ids: Collection[UUID], patience: Patience) -> int:
     locked, busy = locks.take(ids, patience)
     set_aside.note(Job.MESSAGES, busy)
+    # Together, since one transaction may have sent to an execution and then to its successor.
+    handing_on.line_up([id_ for id_ in ids if id_ not in busy])
     for id_ in set(ids).difference(busy, _wake(locked)):
         handing_on.hand_on(id_, locked[id_].status if id_ in locked else None)
     return len(ids)

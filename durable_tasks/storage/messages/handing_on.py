@@ -15,6 +15,9 @@ from durable_tasks.storage import locks
 from durable_tasks.storage.executions import starts
 from durable_tasks.storage.postgres import db, notify
 
+# A batch that executions share leaves more than this to `hand_on`.
+MAX_FETCHED = 100
+
 MOVABLE = "key_id IS NOT NULL AND read_by IS NULL"
 # The same, spelt so that only the index by execution fits.
 _OWN_MOVABLE = "key_id IS NOT NULL AND read_at IS NULL"
@@ -38,14 +41,15 @@ SELECT id, owner, (SELECT status FROM durable_tasks_execution WHERE id = owner)
 FROM keys WHERE owner IS NOT NULL
 """
 
-# An execution that was started for a message, and read none, would be followed by another like it.
+# An execution that was started for a message, and read none of its key's, would be followed by
+# another like it.
 _GIVE_UP = f"""
 UPDATE durable_tasks_message message SET key_id = NULL
 FROM durable_tasks_execution owner
 WHERE owner.id = %(owner)s::uuid AND execution_id = %(owner)s::uuid AND {_OWN_MOVABLE} AND (
     owner.status = 'cancelled' OR owner.status = 'succeeded' AND started_it AND NOT EXISTS (
         SELECT FROM durable_tasks_message
-        WHERE execution_id = %(owner)s::uuid AND read_at IS NOT NULL
+        WHERE execution_id = %(owner)s::uuid AND read_at IS NOT NULL AND key_id IS NOT NULL
     )
 )
 """
@@ -57,9 +61,12 @@ SELECT start FROM durable_tasks_message WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 ORDER BY position, id LIMIT 1
 """
 
+# One of each name is enough to wake the next one's waits.
 _MOVE = f"""
 UPDATE durable_tasks_message
-SET execution_id = %(next)s::uuid, pending = true, started_it = %(started)s::bool
+SET execution_id = %(next)s::uuid, started_it = %(started)s::bool, pending = id = ANY(ARRAY(
+    SELECT min(id) FROM durable_tasks_message WHERE {_LINED_UP} AND {_OWN_MOVABLE} GROUP BY name
+))
 WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 """
 
@@ -68,14 +75,35 @@ _LEAVE = f"UPDATE durable_tasks_message SET pending = false WHERE {_LINED_UP} AN
 _FORGET = f"DELETE FROM durable_tasks_message WHERE {_LINED_UP}"
 
 _REVISIT = f"""
-UPDATE durable_tasks_message SET pending = true
-WHERE execution_id = ANY(%s::uuid[]) AND {_OWN_MOVABLE}
+UPDATE durable_tasks_message SET pending = true WHERE id = ANY(ARRAY(
+    SELECT one.id FROM unnest(%s::uuid[]) owner, LATERAL (
+        SELECT id FROM durable_tasks_message WHERE execution_id = owner AND {_OWN_MOVABLE} LIMIT 1
+    ) one
+))
+"""
+
+_HAS_MANY = f"""
+SELECT FROM durable_tasks_message WHERE execution_id = %s::uuid AND {_OWN_MOVABLE}
+OFFSET %s::int LIMIT 1
+"""
+
+# Whoever holds the row is giving it its place.
+_LINE_UP_ONE = f"""
+UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER}) WHERE id = (
+    SELECT id FROM durable_tasks_message
+    WHERE id = %s::bigint AND position IS NULL FOR UPDATE SKIP LOCKED
+)
 """
 
 
 def line_up(execution_ids: Collection[UUID]) -> None:
     """Give those that have committed since the last time their place, behind the others."""
     db.query(_LINE_UP, [db.array(execution_ids)])
+
+
+def line_up_one(message_id: int) -> None:
+    """For its sender, which needs no execution's lock for this."""
+    db.query(_LINE_UP_ONE, [message_id])
 
 
 def hand_on(owner: UUID, status: str | None) -> None:
@@ -101,8 +129,12 @@ def after_end(claims: Sequence[Claim]) -> None:
     """Have what these leave unread handed on."""
     if owners := _owners(claims):
         _fetch(claims, owners)
-        db.query(_REVISIT, [db.array(c.execution_id for c in claims if c.key_id in owners)])
-        notify.after_commit(notify.Topic.DISPATCH)
+        _revisit([claim.execution_id for claim in claims if claim.key_id in owners])
+
+
+def _revisit(owners: Collection[UUID]) -> None:
+    db.query(_REVISIT, [db.array(owners)])
+    notify.after_commit(notify.Topic.DISPATCH)
 
 
 def _owners(claims: Collection[Claim]) -> dict[UUID, dict[UUID, str | None]]:
@@ -124,7 +156,12 @@ def _fetch(claims: Collection[Claim], owners: dict[UUID, dict[UUID, str | None]]
             locked, busy = locks.take([owner], locks.Patience.SKIP)
             if busy:
                 kept_waiting.add(claim.execution_id)
-            elif not locked or locked[owner].status not in LIVE:
+            elif locked and locked[owner].status in LIVE:
+                continue
+            elif db.query(_HAS_MANY, [owner, MAX_FETCHED]):
+                _revisit([owner])
+                kept_waiting.add(claim.execution_id)
+            else:
                 _sort_out(owner)
                 _move(owner, claim.execution_id, started=False)
     return kept_waiting

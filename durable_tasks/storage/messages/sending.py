@@ -10,17 +10,34 @@ from durable_tasks.protocol.messages import NewMessage
 from durable_tasks.protocol.sizes import utf8_length
 from durable_tasks.states import Status
 from durable_tasks.storage.executions import starts
+from durable_tasks.storage.messages.handing_on import MOVABLE
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.postgres.clock import NOW
 
-# For one execution. A wait may have to read past all of them.
-MAX_UNREAD = 10_000
+# For one execution, or one key. A wait may have to read past all of them, and an end to move them.
+MAX_UNREAD = 2_000
+# Their size together, as a multiple of `MAX_VALUE_BYTES`.
+MAX_UNREAD_VALUES = 4
 
+# Its own, and those that it would take over from the earlier holders of its key.
 _BACKLOGS = f"""
-SELECT wanted, (SELECT status FROM durable_tasks_execution WHERE id = wanted), count, size
-FROM unnest(%s::uuid[]) wanted, LATERAL (
-    SELECT count(*), coalesce(sum(octet_length(payload)), 0)::bigint AS size
-    FROM durable_tasks_message WHERE {db.by_key("execution_id", "wanted")} AND read_at IS NULL
+SELECT id, (SELECT status FROM durable_tasks_execution WHERE id = given.id), unread.*
+FROM {db.given("id uuid, key_id uuid")}, LATERAL (
+    SELECT coalesce(sum(count), 0)::bigint, coalesce(sum(size), 0)::bigint,
+        (array_agg(execution_id ORDER BY count DESC))[1]
+    FROM (
+        SELECT execution_id, count(*),
+            sum(octet_length(payload) + coalesce(octet_length(start), 0)) AS size
+        FROM (
+            SELECT execution_id, payload, start FROM durable_tasks_message
+            WHERE {db.by_key("execution_id", "given.id")} AND read_at IS NULL
+            UNION ALL
+            SELECT execution_id, payload, start FROM durable_tasks_message
+            WHERE key_id = given.key_id AND {MOVABLE} AND (execution_id <> given.id) IS TRUE
+        ) message GROUP BY execution_id
+    ) owner
+    WHERE (SELECT status FROM durable_tasks_execution WHERE id = owner.execution_id)
+        IS DISTINCT FROM 'cancelled'
 ) unread
 """
 
@@ -30,9 +47,11 @@ execution_id uuid, name text, payload text, dedupe_id uuid, key_id uuid, start t
 
 _INSERT = f"""
 INSERT INTO durable_tasks_message
-    (execution_id, name, payload, dedupe_id, key_id, start, started_it, sent_at, xid)
-SELECT *, {NOW}, {db.XID} FROM {db.given(_GIVEN)} ON CONFLICT DO NOTHING
+    (execution_id, name, payload, dedupe_id, key_id, start, started_it, sent_at, xid, position)
+SELECT *, {NOW}, {db.XID}, {{}} FROM {db.given(_GIVEN)} ON CONFLICT DO NOTHING
 """
+_INSERT_ONE = _INSERT.format("NULL") + "RETURNING id, execution_id"
+_INSERT_LINED_UP = _INSERT.format(f"(SELECT {db.NEXT_NUMBER})")
 
 _FIRST = "SELECT id, execution_id FROM durable_tasks_message WHERE dedupe_id = %s::uuid"
 
@@ -66,35 +85,37 @@ def _insert_one(message: NewMessage) -> Sent | None:
     """None if another sender has just taken its dedupe key."""
     if refusal := refusals([message])[0]:
         raise refusal
-    rows = db.apply(f"{_INSERT} RETURNING id, execution_id", [_row(message)])
+    rows = db.apply(_INSERT_ONE, [_row(message)])
     return Sent(*rows[0]) if rows else None
 
 
 def refusals(messages: Sequence[NewMessage]) -> list[Refusal | None]:
     """For each, why it cannot be sent after those before it."""
-    ids = db.array({message.execution_id for message in messages})
-    backlogs = {row[0]: row[1:] for row in db.query(_BACKLOGS, [ids])}
-    most_bytes = conf.get().max_history_bytes
+    keys = {each.execution_id: each.start and each.start.key_id for each in messages}
+    wanted = [{"id": id_, "key_id": key_id} for id_, key_id in keys.items()]
+    backlogs = {row[0]: row[1:] for row in db.apply(_BACKLOGS, wanted)}
+    most_bytes = MAX_UNREAD_VALUES * conf.get().max_value_bytes
     found: list[Refusal | None] = []
     for message in messages:
         id_ = message.execution_id
-        status, count, size = backlogs[id_]
+        status, count, size, owner = backlogs[id_]
         size += utf8_length(message.event.payload)
         # One of send-or-start is handed on if its execution has just ended.
         if status in (None, Status.SUCCEEDED, Status.CANCELLED) and not message.start:
             found.append(ExecutionEnded(id_, status))
         elif count >= MAX_UNREAD:
-            found.append(TooManyMessages(id_, f"{MAX_UNREAD:,} messages"))
+            found.append(TooManyMessages(owner or id_, f"{MAX_UNREAD:,} messages"))
         elif size > most_bytes:
-            found.append(TooManyMessages(id_, f"MAX_HISTORY_BYTES={most_bytes:,}"))
+            found.append(TooManyMessages(owner or id_, f"{most_bytes:,} bytes"))
         else:
             found.append(None)
-            backlogs[id_] = status, count + 1, size
+            backlogs[id_] = status, count + 1, size, owner
     return found
 
 
 def insert(messages: Sequence[NewMessage]) -> None:
-    db.apply(_INSERT, [_row(message) for message in messages])
+    """For a transaction of the engine's, which commits at once."""
+    db.apply(_INSERT_LINED_UP, [_row(message) for message in messages])
 
 
 def _row(message: NewMessage) -> dict[str, Any]:

@@ -88,7 +88,7 @@ _UNREFERENCED = """
 SELECT id FROM durable_tasks_execution WHERE id = ANY(%s::uuid[]) FOR UPDATE SKIP LOCKED
 """
 
-_OWNED = ("step", "subscription", "failedattempt", "progress", "burst", "message")
+_OWNED = ("step", "subscription", "failedattempt", "progress", "burst")
 
 _OLD_CONTINUATIONS = f"""
 SELECT created_at, id, execution_id, continuation FROM durable_tasks_step
@@ -227,6 +227,11 @@ def _remove_unneeded(ids: list[UUID], params: dict[str, Any]) -> int:
 def _delete_executions(ids: str) -> None:
     for table in _OWNED:
         db.query(f"DELETE FROM durable_tasks_{table} WHERE execution_id = ANY(%s::uuid[])", [ids])
+    # One that has just committed is left to be handed on.
+    db.query(
+        "DELETE FROM durable_tasks_message WHERE execution_id = ANY(%s::uuid[]) AND NOT pending",
+        [ids],
+    )
     db.query("DELETE FROM durable_tasks_execution WHERE id = ANY(%s::uuid[])", [ids])
     db.query(
         "UPDATE durable_tasks_execution SET parent_id = NULL WHERE parent_id = ANY(%s::uuid[])",

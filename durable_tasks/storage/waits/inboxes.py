@@ -12,7 +12,6 @@ from typing import Any
 from uuid import UUID
 
 from durable_tasks.events import predicates
-from durable_tasks.events.filters import EventFilter
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.verdict import Arrival
 from durable_tasks.storage.messages import handing_on
@@ -83,13 +82,13 @@ class _Inbox:
             self._messages.append(_Unread(*row))
         self.is_whole = len(rows) < most
 
-    def matching(self, of: EventFilter[Any]) -> Iterator[_Unread]:
-        if of.shape not in self._by_shape:
-            by_key = self._by_shape[of.shape] = defaultdict(list)
+    def matching(self, shape: str, index_key: int, conditions: str) -> Iterator[_Unread]:
+        if shape not in self._by_shape:
+            by_key = self._by_shape[shape] = defaultdict(list)
             for message in self._messages:
-                by_key[predicates.index_key(self._name, of.shape, message.facts)].append(message)
-        for message in self._by_shape[of.shape].get(of.index_key, ()):
-            if predicates.matches(of.conditions, message.facts):
+                by_key[predicates.index_key(self._name, shape, message.facts)].append(message)
+        for message in self._by_shape[shape].get(index_key, ()):
+            if predicates.matches(conditions, message.facts):
                 yield message
 
 
@@ -143,8 +142,7 @@ class Inboxes:
         while True:
             offered, used, served = {}, set(), 0
             for n, each in branches.items():
-                assert each.branch.filter
-                matches = inbox.matching(each.branch.filter)
+                matches = inbox.matching(*each.wanted)
                 first = next((x for x in matches if x not in used and x.id not in taken), None)
                 served += first is not None
                 if first and not (each.at and each.at <= first.sent_at):

@@ -68,8 +68,12 @@ SELECT n, sub.id IS NOT NULL, coalesce(sub.state = 'looking_back', false), sub.r
     CASE WHEN sub.id IS NOT NULL THEN json_build_object(
         'mark', sub.mark, 'xid', sub.xid, 'snapshot', sub.snapshot, 'created_at', sub.created_at
     )::text END,
-    event.detail::bigint, {_HAS_MESSAGES}
+    event.detail::bigint, has_messages,
+    CASE WHEN has_messages AND sub.id IS NOT NULL
+        THEN json_build_array(sub.shape, sub.index_key, sub.conditions)::text
+    END
 FROM {db.given(f"n int, key_id uuid, {ADDRESS_COLUMNS}")}
+CROSS JOIN LATERAL (SELECT {_HAS_MESSAGES} OFFSET 0) inbox (has_messages)
 LEFT JOIN {db.lookup("durable_tasks_subscription", "sub", at_address("sub"))} ON true
 LEFT JOIN {step_at("source", "0")} ON true
 LEFT JOIN {step_at("event", "coalesce(sub.taken, 0) + 1")} ON true
@@ -107,7 +111,18 @@ class BranchState(NamedTuple):
     message_id: int | None = None
     # Whether its execution may have any that are unread.
     has_messages: bool = False
+    # If so, its subscription's filter, as JSON.
+    stored_filter: str | None = None
     offer: Offer | None = None
+
+    @property
+    def wanted(self) -> tuple[str, int, str]:
+        """A shape, an index key and conditions. A deploy does not change a subscription's."""
+        own = self.branch.filter
+        assert own
+        if self.stored_filter and self.listens_for == own.name:
+            return tuple(json.loads(self.stored_filter))
+        return own.shape, own.index_key, own.conditions
 
     def with_message(self, offer: Offer, payload: str) -> Self:
         """The message comes before the event that it holds, if any."""

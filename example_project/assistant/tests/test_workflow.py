@@ -6,6 +6,7 @@ from pydantic_ai.messages import UserPromptPart
 from durable_tasks import Status, get_execution
 from example_project.assistant import scripted, shop, steps
 from example_project.assistant.models import Refund
+from tests.support.engine.by_hand import pass_time
 
 MODEL = "support__model.request_stream.scripted"
 TOOL = "support__function_toolset__<agent>.call_tool:{}"
@@ -205,3 +206,16 @@ def test_a_cancelled_conversation_closes_its_refund_and_can_go_on(
     assert "the workflow was cancelled" in page
     assert "Withdrawn" in page
     assert shown(following) == ["answered", scripted.HELP]
+
+
+def test_a_question_that_comes_just_after_the_timeout_is_answered_by_a_new_execution(ask, durable):
+    first = ask("What is the returns policy?")
+    durable.drain()
+    ending = execution_of(first)
+    pass_time("11m")
+    late = ask("What is the returns policy?")
+    assert execution_of(late) == ending
+    durable.drain()
+
+    assert shown(late) == shown(first)
+    assert execution_of(late) != ending

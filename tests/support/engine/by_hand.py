@@ -130,6 +130,11 @@ def deliver_messages():
         pass
 
 
+def die_after_commits(monkeypatch):
+    """Senders leave their messages to the workers."""
+    monkeypatch.setattr(messages, "deliver_after_commit", lambda *ids: None)
+
+
 def announce_end(handle):
     outbox.announce_ends([handle.id])
 

@@ -13,6 +13,7 @@ SIZES = {
     "bytes per batch": "protocol.sizes.BATCH",
     "mailbox backlog": "storage.waits.mailboxes.MAX_BACKLOG",
     "unread messages": "storage.messages.sending.MAX_UNREAD",
+    "messages fetched": "storage.messages.handing_on.MAX_FETCHED",
     "message page": "storage.waits.inboxes.PAGE",
     "branches per wait": "replay.races.MAX_BRANCHES",
     "grouping batch": "storage.runs.grouping.BATCH",
