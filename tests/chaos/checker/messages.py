@@ -28,8 +28,11 @@ def check(evidence: Evidence) -> Iterator[Violation]:
     heard, accepted = hearings(evidence), messages(evidence)
     for label in heard.keys() - accepted.keys():
         yield Violation("messages", heard[label][0].execution, f"heard {label}, which nobody sent")
+    # The executions that read a message of send-or-start.
+    keyed = [label for label, mail in accepted.items() if mail.route == "send"]
+    readers = {each.execution for label in keyed for each in heard.get(label, [])}
     for label, mail in accepted.items():
-        for problem in _problems(mail, heard.get(label, []), evidence):
+        for problem in _problems(mail, heard.get(label, []), evidence, readers):
             yield Violation("messages", mail.home or mail.sent_to, f"{label} {problem}")
     yield from _check_sends(evidence, accepted)
     yield from _check_desks(evidence, accepted)
@@ -63,7 +66,9 @@ def messages(evidence: Evidence) -> dict[str, Mail]:
     return found
 
 
-def _problems(mail: Mail, heard: list[Hearing], evidence: Evidence) -> Iterator[str]:
+def _problems(
+    mail: Mail, heard: list[Hearing], evidence: Evidence, readers: set[str]
+) -> Iterator[str]:
     if len(heard) > 1:
         yield f"was returned to {len(heard)} waits: {[each[1:3] for each in heard]}"
         return
@@ -83,7 +88,7 @@ def _problems(mail: Mail, heard: list[Hearing], evidence: Evidence) -> Iterator[
         yield f"was answered {sorted(replies)}, and its receipt gave {mail.reply or 'NotAnswered'}"
     elif mail.receipt and mail.reply is None and not _had_ended(home, mail.settled_at):
         yield "was NotAnswered before its execution had succeeded or been cancelled"
-    if not heard and home.status == "succeeded" and not _may_stay_unread(mail, home):
+    if not heard and home.status == "succeeded" and not _may_stay_unread(mail, home.id, readers):
         yield "was left unread by an execution that succeeded, and not handed on"
 
     first = evidence.executions.get(mail.sent_to, home)
@@ -95,11 +100,11 @@ def _problems(mail: Mail, heard: list[Hearing], evidence: Evidence) -> Iterator[
         yield f"had committed when {first.id} timed out waiting for it"
 
 
-def _may_stay_unread(mail: Mail, home: Execution) -> bool:
+def _may_stay_unread(mail: Mail, home: str, readers: set[str]) -> bool:
     if mail.route != "send":
         return True
-    was_started_for_it = mail.started_it or home.id != mail.sent_to
-    return was_started_for_it and not any(line.labels for line in home.heard)
+    was_started_for_it = mail.started_it or home != mail.sent_to
+    return was_started_for_it and home not in readers
 
 
 def _had_ended(execution: Execution, at: float) -> bool:
