@@ -21,7 +21,7 @@ from tests.chaos.workflows.messages import Note
 from tests.chaos.wrong_clock import true_time
 
 LOOK_SECONDS = 0.1
-# Behind a queue of other work a desk would always find messages, and seldom be idle.
+# Behind a queue of other work, a desk would seldom be idle and a courier would come too late.
 PRIORITY = 10
 
 # After a pause, in which another execution may take the key.
@@ -83,7 +83,7 @@ class Senders:
         def send() -> Sent:
             mails = [Mail(n.label, desk, n.side, move.action, number, target) for n in notes]
             if move.action == "send by courier":
-                courier = str(TASKS["courier"].start(target, notes).id)
+                courier = str(TASKS["courier"].using(priority=PRIORITY).start(target, notes).id)
                 return [(replace(m, courier=courier, committing_at=began_at), None) for m in mails]
             receipts = [_post(*each, move.dedupe) for each in zip(mails, notes, strict=True)]
             time.sleep(move.seconds)
