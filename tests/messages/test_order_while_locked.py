@@ -1,9 +1,14 @@
-"""A sender cannot give its message a place in line while another holds the execution's lock."""
+"""The order of messages whose sender finds their execution locked."""
+
+from concurrent.futures import wait
 
 import pytest
 
-from durable_tasks.models import Execution
-from tests.messages.talk import tell
+from durable_tasks.models import Execution, Message
+from durable_tasks.storage.dispatch.messages import deliver_if_free
+from durable_tasks.storage.messages import handing_on
+from durable_tasks.storage.postgres import db
+from tests.messages.talk import conversation, say, tell
 from tests.support.engine.by_hand import deliver_messages, run_ready
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -27,3 +32,26 @@ def test_a_message_that_moves_stays_ahead_of_one_that_was_sent_later(connect, in
     run_ready()
 
     assert successor.result(0) == ["first", "bye"]
+
+
+def deliver_as_a_sender(execution_id):
+    with db.transaction():
+        deliver_if_free([execution_id])
+
+
+@pytest.mark.parametrize("deliver", [lambda _: deliver_messages(), deliver_as_a_sender])
+def test_a_transactions_messages_keep_their_order_when_two_line_them_up(connect, deliver):
+    handle, sender = conversation.start(), connect()
+    say(handle, "first", "bye")
+    Message.objects.update(position=None, pending=True)
+    # The sender has locked its first message, and has yet to draw that one's number.
+    sender.begin()
+    first = sender.call(Message.objects.select_for_update().earliest, "id")
+    delivering = connect().submit(deliver, handle.id)
+    wait([delivering], timeout=0.1)
+    sender.call(handing_on.line_up_one, first.id)
+    sender.commit()
+    delivering.result(20)
+    run_ready()
+
+    assert handle.result(0) == ["first", "bye"]

@@ -35,7 +35,7 @@ _ARRIVE = f"""
 WITH arrived AS (
     UPDATE durable_tasks_message
     SET pending = false, position = coalesce(position, (SELECT {db.NEXT_NUMBER}))
-    WHERE execution_id = ANY(%s::uuid[]) AND pending RETURNING execution_id, name
+    WHERE {handing_on.LOCKED_PENDING} RETURNING execution_id, name
 )
 SELECT sub.id FROM (SELECT DISTINCT * FROM arrived) names,
     {db.lookup("durable_tasks_subscription", "sub", "sub.execution_id = names.execution_id")}

@@ -22,9 +22,14 @@ MOVABLE = "key_id IS NOT NULL AND read_by IS NULL"
 # The same, spelt so that only the index by execution fits.
 _OWN_MOVABLE = "key_id IS NOT NULL AND read_at IS NULL"
 
+# Locked before a number is drawn, or that could be lower than one which a sender is just giving to
+# an earlier message of the same transaction.
+_PENDING = "SELECT id FROM durable_tasks_message WHERE execution_id = ANY(%s::uuid[]) AND pending"
+LOCKED_PENDING = f"id = ANY(ARRAY({_PENDING} FOR UPDATE))"
+
 _LINE_UP = f"""
 UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER})
-WHERE execution_id = ANY(%s::uuid[]) AND pending AND position IS NULL
+WHERE id = ANY(ARRAY({_PENDING} AND position IS NULL FOR UPDATE))
 """
 
 _OF_KEY = f"{MOVABLE} AND key_id = keys.id"
