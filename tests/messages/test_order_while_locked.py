@@ -55,3 +55,20 @@ def test_a_transactions_messages_keep_their_order_when_two_line_them_up(connect,
     run_ready()
 
     assert handle.result(0) == ["first", "bye"]
+
+
+def test_a_transaction_that_spans_an_end_keeps_its_order_if_the_successor_is_lined_up_first(
+    connect,
+):
+    ending, sender = tell("bye").execution, connect()
+    sender.begin()
+    sender.call(tell, "first")
+    run_ready()
+    successor = sender.call(lambda: tell("bye").execution)
+    sender.commit()
+    # As if another had come to the successor between the commit and the sender's next statement.
+    Message.objects.filter(execution_id=ending.id, read_at=None).update(position=None, pending=True)
+    deliver_messages()
+    run_ready()
+
+    assert successor.result(0) == ["first", "bye"]

@@ -66,12 +66,18 @@ SELECT start FROM durable_tasks_message WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 ORDER BY position, id LIMIT 1
 """
 
+# By transaction. One may have sent to the next execution too, and those may have been placed first.
+_NEXT_PLACES = """(
+    SELECT jsonb_object_agg(xid, position ORDER BY position DESC) FROM durable_tasks_message
+    WHERE execution_id = %(next)s::uuid AND read_at IS NULL AND position IS NOT NULL
+)"""
+
 # One of each name is enough to wake the next one's waits.
 _MOVE = f"""
 UPDATE durable_tasks_message
 SET execution_id = %(next)s::uuid, started_it = %(started)s::bool, pending = id = ANY(ARRAY(
     SELECT min(id) FROM durable_tasks_message WHERE {_LINED_UP} AND {_OWN_MOVABLE} GROUP BY name
-))
+)), position = least(position, ({_NEXT_PLACES} ->> xid::text)::bigint)
 WHERE {_LINED_UP} AND {_OWN_MOVABLE}
 """
 
