@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db import IntegrityError
+
 from durable_tasks.exceptions import RetryRefused
 from durable_tasks.protocol.parts import Interest, RetryPlan
 from durable_tasks.states import Outcome, Status
@@ -58,6 +60,19 @@ LEFT JOIN {db.lookup("durable_tasks_execution", "failed", "failed.id = wanted")}
 LEFT JOIN {db.lookup("durable_tasks_step", "step", "step.id = failed.failed_step_id")} ON true
 """
 
+# A start that has not committed cannot be seen, but it has taken this round, and so they collide.
+_TAKE_KEYS = f"""
+UPDATE durable_tasks_execution execution SET dedupe_round = keyed.round FROM (
+    SELECT failed.id, row_number() OVER (PARTITION BY task_name, dedupe_key) + (
+        SELECT max(dedupe_round) FROM durable_tasks_execution
+        WHERE task_name = failed.task_name AND dedupe_key = failed.dedupe_key
+    ) AS round
+    FROM unnest(%s::uuid[]) wanted,
+        {db.lookup("durable_tasks_execution", "failed", "failed.id = wanted")}
+    WHERE dedupe_key IS NOT NULL
+) keyed WHERE {db.by_key("execution.id", "keyed.id")}
+"""
+
 _FORGET_ATTEMPTS = """
 UPDATE durable_tasks_step SET attempts = 0
 WHERE execution_id = ANY(%s::uuid[]) AND status = 'open' AND attempts > 0
@@ -102,6 +117,8 @@ def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> Non
     """Clear the outcomes that ended them, and queue them. The caller holds the dispatch lock."""
     # Children come out of id order, but safely: no worker's batch holds a failed execution.
     locks.lock_executions(ids)
+    if not force:
+        _take_keys(ids)
     ended = reopening.reopen(_to_reopen(_read(ids, force=force)))
     db.query(_FORGET_ATTEMPTS, [db.array(ids)])
     status.retry(ids, with_parent=with_parent)
@@ -116,6 +133,17 @@ def apply(ids: Sequence[UUID], *, force: bool, with_parent: bool = False) -> Non
         # Not left to the look-back, which a cancel of the parent would take away.
         maps.let_in([each["target"] for each in awaited])
     notify.after_commit(notify.Topic.READY)
+
+
+def _take_keys(ids: Sequence[UUID]) -> None:
+    """Before looking for rivals, so that none can come in between."""
+    try:
+        db.query(_TAKE_KEYS, [db.array(ids)])
+    except IntegrityError:
+        raise RetryRefused(
+            "An execution with the same dedupe_key has just been started. "
+            "Let it end first, or pass force=True to run both."
+        ) from None
 
 
 def _read(ids: Sequence[UUID], *, force: bool) -> list[_Failure]:
