@@ -57,7 +57,7 @@ def store(saves: Sequence[SaveReply]) -> None:
 
 
 def fate(message_id: int, *, with_reply: bool = False) -> Fate:
-    rows = db.query(_FATE, [with_reply, message_id])
+    rows = db.query_often(_FATE, [with_reply, message_id])
     if not rows:
         raise ExecutionNotFound(
             f"Message {message_id} is not there. The transaction that sent it has rolled back or "

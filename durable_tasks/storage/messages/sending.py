@@ -85,7 +85,7 @@ def _insert_one(message: NewMessage) -> Sent | None:
     """None if another sender has just taken its dedupe key."""
     if refusal := refusals([message])[0]:
         raise refusal
-    rows = db.apply(_INSERT_ONE, [_row(message)])
+    rows = db.query_often(_INSERT_ONE, [db.pack([_row(message)])])
     return Sent(*rows[0]) if rows else None
 
 
@@ -93,7 +93,7 @@ def refusals(messages: Sequence[NewMessage]) -> list[Refusal | None]:
     """For each, why it cannot be sent after those before it."""
     keys = {each.execution_id: each.start and each.start.key_id for each in messages}
     wanted = [{"id": id_, "key_id": key_id} for id_, key_id in keys.items()]
-    backlogs = {row[0]: row[1:] for row in db.apply(_BACKLOGS, wanted)}
+    backlogs = {row[0]: row[1:] for row in db.query_often(_BACKLOGS, [db.pack(wanted)])}
     most_bytes = MAX_UNREAD_VALUES * conf.get().max_value_bytes
     found: list[Refusal | None] = []
     for message in messages:

@@ -13,6 +13,7 @@ import psycopg
 from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import errors
+from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -69,10 +70,10 @@ _sessions: "WeakKeyDictionary[psycopg.Connection[Any], _Session]" = WeakKeyDicti
 
 
 def try_query(wrapper: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> list[Any] | None:
-    """Run an insert prepared on a caller's connection, or return None to have it run as usual.
+    """Run a statement prepared on a caller's connection, or return None to have it run as usual.
 
     Only outside a transaction: the project may reset the session at any time, and only there
-    does a statement that has vanished do no harm. It may return one integer.
+    does a statement that has vanished do no harm.
     """
     raw = wrapper.connection
     observed = wrapper.queries_logged or wrapper.execute_wrappers
@@ -100,7 +101,11 @@ def try_query(wrapper: BaseDatabaseWrapper, sql: str, params: Sequence[Any]) -> 
                 session.prepared.add(sql)
             values = [None if value is None else str(value).encode() for value in params]
             result = checked(raw.pgconn.exec_prepared(statement(sql).name.encode(), values))
-            return [(int(result.get_value(0, 0) or 0),)] if result.ntuples else []
+            if not result.ntuples:
+                return []
+            loader = Transformer(raw)
+            loader.set_pgresult(result)
+            return loader.load_rows(0, result.ntuples, tuple)
     except Error as error:
         if isinstance(error.__cause__, errors.InvalidSqlStatementName):
             session.prepared.clear()
