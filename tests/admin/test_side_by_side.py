@@ -415,10 +415,9 @@ def test_an_event_for_one_of_several_waits_settles_that_one(durable, admin_clien
 
 @task
 async def wide(ctx, count):
-    together = asyncio.Barrier(count)
-
     async def short():
-        await ctx.step("short", together.wait)
+        # The pause makes them overlap, however slowly their records are stored.
+        await ctx.using(retry=Retry(attempts=2, delay="10m", jitter=0)).step("short", fail_once)
 
     await ctx.using(retry=LATER).spawn("long", fail_once)
     await ctx.sleep("until-it-failed", "1m")
@@ -432,7 +431,7 @@ def test_a_page_of_many_steps_is_bounded_and_draws_a_long_one_from_another(durab
             return admin_client.get(url_of(handle)), len(captured)
 
     few, many = wide.start(2), wide.start(2 * PAGE_SIZE)
-    durable.advance("2m")
+    durable.advance("20m")
     load(few)  # Fills Django's cache of content types.
 
     (_, at_first), (page, queries) = load(few), load(many)
