@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from durable_tasks.protocol.commands import Save
+from durable_tasks.protocol.commands import Register, Save
 from durable_tasks.protocol.records import Columns, Record, from_row
 from durable_tasks.storage.addresses import ADDRESS, ADDRESS_COLUMNS, step_at
 from durable_tasks.storage.postgres import clock, db
@@ -56,6 +56,10 @@ RETURNING execution_id, key, occurrence, branch, ordinal
 _READ = f"""
 SELECT {columns()} FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}
 LEFT JOIN {step_at("step")} ON true ORDER BY n
+"""
+
+_ENDED = f"""
+SELECT n FROM {db.given(f"n int, {ADDRESS_COLUMNS}")}, {step_at("step")} WHERE status <> 'open'
 """
 
 _CANCEL_OPEN = f"""
@@ -124,6 +128,11 @@ def read(places: Sequence[dict[str, Any]]) -> list[Record]:
     """The records at these addresses, whole. One that is not there has no id."""
     rows = db.apply(_READ, [place | {"n": n} for n, place in enumerate(places)])
     return [from_row(row) for row in rows]
+
+
+def with_outcome(calls: Sequence[Save | Register]) -> list[Save | Register]:
+    places = [call.claim.locate(call.address) | {"n": n} for n, call in enumerate(calls)]
+    return [calls[n] for (n,) in db.apply(_ENDED, places)]
 
 
 def cancel_open(execution_ids: Collection[UUID]) -> None:

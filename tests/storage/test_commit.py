@@ -1,10 +1,12 @@
 """Fencing, and commits that are repeated because their answer was lost."""
 
+import asyncio
+
 import pytest
 from django.apps import apps
 
 from durable_tasks import PermanentError, Retry, Status, emit, emit_many, task
-from durable_tasks.models import EmittedEvent, Worker
+from durable_tasks.models import EmittedEvent, Step, Worker
 from durable_tasks.protocol.branches import EventBranch
 from durable_tasks.protocol.commands import Register, Reply
 from durable_tasks.protocol.parts import Address, Interest
@@ -91,6 +93,37 @@ def test_a_commit_that_is_repeated_changes_nothing(durable, monkeypatch):
 
     monkeypatch.setattr(commit, "commit", commit_twice)
     play_every_kind_of_write(durable)
+
+
+@task
+async def makes_two_calls(ctx, kind):
+    async def call(key):
+        await (ctx.sleep(key, 0) if kind == "sleep" else ctx.emit(key, Nudged()))
+        with ctx.shield():
+            await ctx.step("note", note, key)
+
+    await asyncio.gather(call("first"), call("second"))
+    await ctx.sleep("rest", "1h")
+
+
+@pytest.mark.parametrize("kind", ["sleep", "emit"])
+def test_a_cancel_between_a_commit_and_its_repeat_takes_no_outcome_back(durable, monkeypatch, kind):
+    handle, commit_once = makes_two_calls.start(kind), commit.commit
+    stored = Step.objects.filter(key__in=["first", "second"], status="succeeded")
+
+    def lose_the_first_outcome_s_answer(writes):
+        had_one = stored.exists()
+        answers = commit_once(writes)
+        if had_one or not stored.exists():
+            return answers
+        handle.cancel()
+        return commit_once(writes)
+
+    monkeypatch.setattr(commit, "commit", lose_the_first_outcome_s_answer)
+    durable.drain()
+
+    assert handle.status() == Status.CANCELLED
+    assert notes() == [stored.get().key]
 
 
 def test_no_write_gets_through_with_another_claim_s_token(durable, monkeypatch):

@@ -137,4 +137,8 @@ def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Rec
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason
         if command.cancellable and execution.cancellation == Cancellation.REQUESTED:
             refusals[command] = Reply.CANCEL
+    stopped = [command for command, reply in refusals.items() if reply is Reply.CANCEL]
+    # In a repeated commit, a cancel may come after the outcome. A replay would get that outcome.
+    for call in records.with_outcome([x for x in stopped if isinstance(x, Save | Register)]):
+        del refusals[call]
     return refusals
