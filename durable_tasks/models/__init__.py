@@ -5,7 +5,7 @@ from durable_tasks.models.confirmation import Confirmation
 from durable_tasks.models.event import EmittedEvent
 from durable_tasks.models.execution import Execution
 from durable_tasks.models.failed_attempt import FailedAttempt
-from durable_tasks.models.message import Message
+from durable_tasks.models.message import Message, Ticket
 from durable_tasks.models.numbering import Numbering
 from durable_tasks.models.postponed_delivery import PostponedDelivery
 from durable_tasks.models.progress import Progress
@@ -35,6 +35,7 @@ __all__ = [
     "StreamHead",
     "Subscription",
     "TaskCode",
+    "Ticket",
     "Trigger",
     "Worker",
 ]

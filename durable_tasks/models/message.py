@@ -72,3 +72,19 @@ class Message(EngineModel):
 
     def __str__(self) -> str:
         return f"{self.name} #{self.pk}"
+
+
+class Ticket(EngineModel):
+    """The place in line that a sender drew for its message while it could not lock the execution.
+
+    It is a row of its own, because a worker may hold the message's and then roll back.
+    """
+
+    message = models.OneToOneField(Message, models.CASCADE, primary_key=True, db_constraint=False)
+    position = models.BigIntegerField()
+
+    class Meta(EngineModel.Meta):
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"Ticket of message #{self.pk}"

@@ -49,6 +49,8 @@ class Mail:
     # It committed at some time between the two.
     committing_at: float = 0
     acknowledged_at: float = 0
+    # Its sender lost the connection at the commit or right after it, so it may be overtaken.
+    was_cut_off: bool = False
     # The execution that was started to send it. Else it has a receipt, unless it was refused.
     courier: str | None = None
     receipt: str | None = None

@@ -9,7 +9,7 @@ import threading
 import time
 from dataclasses import replace
 
-from django.db import connection
+from django.db import connection, transaction
 
 from durable_tasks import ExecutionEnded, NotAnswered, Receipt, RetryRefused, get_execution
 from tests.chaos.cases import Case, Move
@@ -80,12 +80,15 @@ class Senders:
         if move.wish:
             notes[0] = notes[0].model_copy(update={"wish": move.wish})
 
+        still_connected: list[bool] = []
+
         def send() -> Sent:
             mails = [Mail(n.label, desk, n.side, move.action, number, target) for n in notes]
             if move.action == "send by courier":
                 courier = str(TASKS["courier"].using(priority=PRIORITY).start(target, notes).id)
                 return [(replace(m, courier=courier, committing_at=began_at), None) for m in mails]
             receipts = [_post(*each, move.dedupe) for each in zip(mails, notes, strict=True)]
+            transaction.on_commit(lambda: still_connected.append(not connection.connection.closed))
             time.sleep(move.seconds)
             at = true_time() if connection.in_atomic_block else began_at
             return [(replace(m, committing_at=at), r) for m, r in zip(mails, receipts, strict=True)]
@@ -95,6 +98,7 @@ class Senders:
         sent = self._transactions.insist(send) if bare else self._transactions.once(send)
         for mail, receipt in sent:
             mail.acknowledged_at = true_time()
+            mail.was_cut_off = receipt is not None and not any(still_connected)
             self._ledger.mail.append(mail)
             if receipt:
                 self._open.append((mail, receipt))

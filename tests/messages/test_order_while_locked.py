@@ -1,13 +1,10 @@
 """The order of messages whose sender finds their execution locked."""
 
-from concurrent.futures import wait
-
 import pytest
+from django.db import transaction
 
-from durable_tasks.models import Execution, Message
-from durable_tasks.storage.dispatch.messages import deliver_if_free
-from durable_tasks.storage.messages import handing_on
-from durable_tasks.storage.postgres import db
+from durable_tasks.models import Execution, Message, Ticket
+from durable_tasks.storage.messages import places
 from tests.messages.talk import conversation, say, tell
 from tests.support.engine.by_hand import deliver_messages, run_ready
 
@@ -34,27 +31,49 @@ def test_a_message_that_moves_stays_ahead_of_one_that_was_sent_later(connect, in
     assert successor.result(0) == ["first", "bye"]
 
 
-def deliver_as_a_sender(execution_id):
-    with db.transaction():
-        deliver_if_free([execution_id])
+def send_while_a_worker_lines_it_up(handle, worker, text):
+    """The worker comes between the sender's commit and its next statement."""
+
+    def come_between():
+        worker.begin()
+        worker.call(Execution.objects.select_for_update(no_key=True).get, id=handle.id)
+        worker.call(places.line_up, [handle.id])
+
+    with transaction.atomic():
+        transaction.on_commit(come_between)
+        say(handle, text)
 
 
-@pytest.mark.parametrize("deliver", [lambda _: deliver_messages(), deliver_as_a_sender])
-def test_a_transactions_messages_keep_their_order_when_two_line_them_up(connect, deliver):
-    handle, sender = conversation.start(), connect()
-    say(handle, "first", "bye")
-    Message.objects.update(position=None, pending=True)
-    # The sender has locked its first message, and has yet to draw that one's number.
-    sender.begin()
-    first = sender.call(Message.objects.select_for_update().earliest, "id")
-    delivering = connect().submit(deliver, handle.id)
-    wait([delivering], timeout=0.1)
-    sender.call(handing_on.line_up_one, first.id)
-    sender.commit()
-    delivering.result(20)
+@pytest.mark.parametrize("ending", ["commit", "roll_back"])
+@pytest.mark.parametrize("is_over_first", [True, False])
+def test_a_message_keeps_its_place_however_the_worker_that_held_it_ends(
+    connect, ending, is_over_first
+):
+    handle, later, worker = conversation.start(), connect(), connect()
+    # So that the ids are in the other order.
+    later.begin()
+    later.call(say, handle, "bye")
+    send_while_a_worker_lines_it_up(handle, worker, "first")
+    for end in [getattr(worker, ending), later.commit][:: 1 if is_over_first else -1]:
+        end()
+    deliver_messages()
     run_ready()
 
     assert handle.result(0) == ["first", "bye"]
+
+
+def test_a_ticket_is_kept_only_until_its_message_has_its_place(connect):
+    handle, holder = conversation.start(), connect()
+    holder.begin()
+    holder.call(Execution.objects.select_for_update(no_key=True).get, id=handle.id)
+    say(handle, "first")
+    places.drop_spent_tickets()
+    assert Ticket.objects.count() == 1
+
+    holder.commit()
+    deliver_messages()
+
+    assert Ticket.objects.count() == 0
 
 
 def test_a_transaction_that_spans_an_end_keeps_its_order_if_the_successor_is_lined_up_first(

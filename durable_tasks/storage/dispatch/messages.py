@@ -13,7 +13,7 @@ from durable_tasks.states import LIVE, Job
 from durable_tasks.storage import locks, set_aside
 from durable_tasks.storage.dispatch import deliveries
 from durable_tasks.storage.locks import Locked, Patience
-from durable_tasks.storage.messages import handing_on
+from durable_tasks.storage.messages import handing_on, places
 from durable_tasks.storage.postgres import db, notify
 
 logger = logging.getLogger("durable_tasks")
@@ -33,9 +33,8 @@ SELECT DISTINCT execution_id FROM (
 # Returns the subscriptions that they may be for. Only a wait matches them with its filters.
 _ARRIVE = f"""
 WITH arrived AS (
-    UPDATE durable_tasks_message
-    SET pending = false, position = coalesce(position, (SELECT {db.NEXT_NUMBER}))
-    WHERE {handing_on.LOCKED_PENDING} RETURNING execution_id, name
+    UPDATE durable_tasks_message message SET pending = false, position = {places.PLACE}
+    WHERE execution_id = ANY(%s::uuid[]) AND pending RETURNING execution_id, name
 )
 SELECT sub.id FROM (SELECT DISTINCT * FROM arrived) names,
     {db.lookup("durable_tasks_subscription", "sub", "sub.execution_id = names.execution_id")}
@@ -50,7 +49,7 @@ def deliver_after_commit(message_id: int, execution_id: UUID) -> None:
         try:
             with db.transaction(impatient=True):
                 if not deliver_if_free([execution_id]):
-                    handing_on.line_up_one(message_id)
+                    places.draw_ticket(message_id)
         except Error as error:
             # The message is committed, and its sender must not be told otherwise.
             logger.debug("Left a message for %s to the workers: %s", execution_id, error)
@@ -84,9 +83,10 @@ def _deliver(ids: Collection[UUID], patience: Patience) -> int:
     locked, busy = locks.take(ids, patience)
     set_aside.note(Job.MESSAGES, busy)
     # Together, since one transaction may have sent to an execution and then to its successor.
-    handing_on.line_up([id_ for id_ in ids if id_ not in busy])
+    places.line_up([id_ for id_ in ids if id_ not in busy])
     for id_ in set(ids).difference(busy, _wake(locked)):
         handing_on.hand_on(id_, locked[id_].status if id_ in locked else None)
+    places.drop_spent_tickets()
     return len(ids)
 
 

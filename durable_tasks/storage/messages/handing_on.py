@@ -13,6 +13,7 @@ from durable_tasks.protocol.messages import Start
 from durable_tasks.states import LIVE, Status
 from durable_tasks.storage import locks
 from durable_tasks.storage.executions import starts
+from durable_tasks.storage.messages import places
 from durable_tasks.storage.postgres import db, notify
 
 # A batch that executions share leaves more than this to `hand_on`.
@@ -21,16 +22,6 @@ MAX_FETCHED = 100
 MOVABLE = "key_id IS NOT NULL AND read_by IS NULL"
 # The same, spelt so that only the index by execution fits.
 _OWN_MOVABLE = "key_id IS NOT NULL AND read_at IS NULL"
-
-# Locked before a number is drawn, or that could be lower than one which a sender is just giving to
-# an earlier message of the same transaction.
-_PENDING = "SELECT id FROM durable_tasks_message WHERE execution_id = ANY(%s::uuid[]) AND pending"
-LOCKED_PENDING = f"id = ANY(ARRAY({_PENDING} FOR UPDATE))"
-
-_LINE_UP = f"""
-UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER})
-WHERE id = ANY(ARRAY({_PENDING} AND position IS NULL FOR UPDATE))
-"""
 
 _OF_KEY = f"{MOVABLE} AND key_id = keys.id"
 
@@ -98,24 +89,6 @@ SELECT FROM durable_tasks_message WHERE execution_id = %s::uuid AND {_OWN_MOVABL
 OFFSET %s::int LIMIT 1
 """
 
-# Whoever holds the row is giving it its place.
-_LINE_UP_ONE = f"""
-UPDATE durable_tasks_message SET position = (SELECT {db.NEXT_NUMBER}) WHERE id = (
-    SELECT id FROM durable_tasks_message
-    WHERE id = %s::bigint AND position IS NULL FOR UPDATE SKIP LOCKED
-)
-"""
-
-
-def line_up(execution_ids: Collection[UUID]) -> None:
-    """Give those that have committed since the last time their place, behind the others."""
-    db.query(_LINE_UP, [db.array(execution_ids)])
-
-
-def line_up_one(message_id: int) -> None:
-    """For its sender, which needs no execution's lock for this."""
-    db.query(_LINE_UP_ONE, [message_id])
-
 
 def hand_on(owner: UUID, status: str | None) -> None:
     """For one that has ended or is gone. It may wait for a start with that key to commit."""
@@ -179,7 +152,7 @@ def _fetch(claims: Collection[Claim], owners: dict[UUID, dict[UUID, str | None]]
 
 
 def _sort_out(owner: UUID) -> None:
-    line_up([owner])
+    places.line_up([owner])
     db.query(_GIVE_UP, {"owner": owner})
 
 

@@ -21,6 +21,7 @@ SELECT greatest(
     (SELECT max(event_sequence) FROM durable_tasks_step),
     (SELECT max(sequence) FROM durable_tasks_postponeddelivery),
     (SELECT max(position) FROM durable_tasks_message),
+    (SELECT max(position) FROM durable_tasks_ticket),
     0
 )
 """

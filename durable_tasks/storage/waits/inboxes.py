@@ -14,7 +14,7 @@ from uuid import UUID
 from durable_tasks.events import predicates
 from durable_tasks.protocol import sizes
 from durable_tasks.protocol.verdict import Arrival
-from durable_tasks.storage.messages import handing_on
+from durable_tasks.storage.messages import handing_on, places
 from durable_tasks.storage.postgres import db
 from durable_tasks.storage.waits.wait_states import BranchState, Offer, WaitState
 
@@ -106,7 +106,7 @@ class Inboxes:
                 self._inboxes[claim.execution_id, name] = _Inbox(claim.execution_id, name)
         if claims:
             self._kept_waiting = handing_on.fetch(claims)
-            handing_on.line_up([claim.execution_id for claim in claims])
+            places.line_up([claim.execution_id for claim in claims])
             _read(list(self._inboxes.values()), FIRST_PAGE, small=True)
 
     def offer(self, state: WaitState, taken: Container[int | None] = ()) -> WaitState:

@@ -161,7 +161,7 @@ def _check_order(accepted: dict[str, Mail], heard: dict[str, list[Hearing]]) -> 
             if other.transaction == mail.transaction:
                 overtook = other_place < place
             else:
-                overtook = other.acknowledged_at < mail.committing_at
+                overtook = other.acknowledged_at < mail.committing_at and not other.was_cut_off
             # A direct message waits with its own execution, also while that has failed.
             same_line = other.route == "send" or heard[mail.label][0].execution == other.sent_to
             if overtook and same_line:
