@@ -119,6 +119,18 @@ def test_checkpoint_may_be_passed_over_only_if_a_timeout_overtook_it(token, page
     assert broken(evidence) == rules
 
 
+@pytest.mark.parametrize(
+    ("page", "pid", "rules"), [(3, 7, set()), (4, 7, {"checkpoints"}), (3, 9, {"checkpoints"})]
+)
+def test_only_its_own_process_resumes_from_a_checkpoint_that_a_timeout_kept_out(page, pid, rules):
+    evidence, execution = backup()
+    change(execution.ran, -3, pid=pid)
+    for index in (0, 1):
+        change(execution.checkpoints, index, holder=pid)
+    change(execution.ran, -2, resumed=["a", page])
+    assert broken(evidence) == rules
+
+
 def crawl():
     order = [f"{n}.{page}" for page in range(FETCHES) for n in range(CRAWLERS)]
     child = Execution("y", "square", "succeeded", 9)

@@ -38,6 +38,7 @@ def _problems(execution: Execution) -> Iterator[str]:
     position, earlier = 0, set()
     for token, links in groupby(tokens):
         ran, allowed = runs[token], _may_resume_from(stored[:position], execution, runs)
+        allowed += _interrupted(allowed, ran, execution, runs)
         if token in earlier:
             yield f"attempt {ran.attempt} stored more after a later run had taken over"
         elif ran.resumed not in allowed:
@@ -58,3 +59,17 @@ def _may_resume_from(
         if each[:2] in passed or runs[each.token].attempt not in timed_out:
             return allowed
     return [*allowed, None]
+
+
+def _interrupted(
+    stored: list[list | None], by: Ran, execution: Execution, runs: dict[str, Ran]
+) -> list[list | None]:
+    """A process goes on from a checkpoint that a timeout overtook, since its page was done."""
+    timed_out = {failed.attempt for failed in execution.failed_attempts if failed.timed_out}
+    found: list[list | None] = []
+    for ran in sorted(runs.values(), key=lambda ran: ran.attempt):
+        if ran.pid == by.pid and ran.attempt < by.attempt and ran.attempt in timed_out:
+            passed = [[*each[1:]] for each in execution.passed if each.token == ran.token]
+            if (last := max(passed, default=ran.resumed)) in stored + found:
+                found.append([ran.token, last[1] + 1 if last else 1])
+    return found
