@@ -87,8 +87,10 @@ class Senders:
             if move.action == "send by courier":
                 courier = str(TASKS["courier"].using(priority=PRIORITY).start(target, notes).id)
                 return [(replace(m, courier=courier, committing_at=began_at), None) for m in mails]
+            connection.ensure_connection()
+            at_first = connection.connection
             receipts = [_post(*each, move.dedupe) for each in zip(mails, notes, strict=True)]
-            transaction.on_commit(lambda: still_connected.append(not connection.connection.closed))
+            transaction.on_commit(lambda: still_connected.append(not at_first.closed))
             time.sleep(move.seconds)
             at = true_time() if connection.in_atomic_block else began_at
             return [(replace(m, committing_at=at), r) for m, r in zip(mails, receipts, strict=True)]

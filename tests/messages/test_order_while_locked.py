@@ -1,7 +1,7 @@
 """The order of messages whose sender finds their execution locked."""
 
 import pytest
-from django.db import transaction
+from django.db import connection, transaction
 
 from durable_tasks.models import Execution, Message, Ticket
 from durable_tasks.storage.messages import places
@@ -60,6 +60,28 @@ def test_a_message_keeps_its_place_however_the_worker_that_held_it_ends(
     run_ready()
 
     assert handle.result(0) == ["first", "bye"]
+
+
+def test_a_transaction_keeps_its_order_if_its_sender_is_cut_off_after_the_commit(connect):
+    handle, holder = conversation.start(), connect()
+    holder.begin()
+    holder.call(Execution.objects.select_for_update(no_key=True).get, id=handle.id)
+    backend = connection.connection.info.backend_pid
+    with transaction.atomic():
+        transaction.on_commit(lambda: connect().call(end_backend, backend))
+        say(handle, "first", "bye")
+    # Django has connected again, in time for the second message.
+    assert Ticket.objects.exists()
+    holder.commit()
+    deliver_messages()
+    run_ready()
+
+    assert handle.result(0) == ["first", "bye"]
+
+
+def end_backend(pid):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
 
 
 def test_a_ticket_is_kept_only_until_its_message_has_its_place(connect):

@@ -20,9 +20,16 @@ UPDATE durable_tasks_message message SET position = {PLACE}
 WHERE execution_id = ANY(%s::uuid[]) AND pending AND position IS NULL
 """
 
+# For all that its transaction has sent there: a broken connection may have cost an earlier one its
+# own ticket.
 _DRAW = f"""
 INSERT INTO durable_tasks_ticket (message_id, position)
-SELECT id, {db.NEXT_NUMBER} FROM durable_tasks_message WHERE id = %s::bigint AND position IS NULL
+SELECT sent.id, (SELECT {db.NEXT_NUMBER})
+FROM durable_tasks_message own,
+    {db.lookup("durable_tasks_message", "sent", "execution_id = own.execution_id AND pending")}
+WHERE own.id = %(id)s::bigint AND own.position IS NULL
+    AND sent.xid = own.xid AND sent.position IS NULL
+    AND NOT EXISTS (SELECT FROM durable_tasks_ticket WHERE message_id = %(id)s::bigint)
 ON CONFLICT DO NOTHING
 """
 
@@ -43,7 +50,7 @@ def line_up(execution_ids: Collection[UUID]) -> None:
 
 def draw_ticket(message_id: int) -> None:
     """For its sender, which needs no lock for this."""
-    db.query(_DRAW, [message_id])
+    db.query(_DRAW, {"id": message_id})
 
 
 def drop_spent_tickets() -> None:
