@@ -126,6 +126,7 @@ def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Rec
     locked, busy = locks.take({command.claim.execution_id for command in commands}, patience)
     now = time.monotonic()
     refusals: dict[Command, Record | Reply] = {}
+    stopped: list[Save | Register] = []
     for command in commands:
         claim = command.claim
         execution = locked.get(claim.execution_id)
@@ -137,8 +138,9 @@ def _fence(commands: Sequence[Command], patience: Patience) -> dict[Command, Rec
         claim.cancellation, claim.cancel_reason = execution.cancellation, execution.cancel_reason
         if command.cancellable and execution.cancellation == Cancellation.REQUESTED:
             refusals[command] = Reply.CANCEL
-    stopped = [command for command, reply in refusals.items() if reply is Reply.CANCEL]
+            if isinstance(command, Save | Register):
+                stopped.append(command)
     # In a repeated commit, a cancel may come after the outcome. A replay would get that outcome.
-    for call in records.with_outcome([x for x in stopped if isinstance(x, Save | Register)]):
+    for call in records.with_outcome(stopped) if stopped else ():
         del refusals[call]
     return refusals
