@@ -7,6 +7,8 @@ from durable_tasks.models import Execution, Message, Ticket
 from durable_tasks.storage.messages import places
 from tests.messages.talk import conversation, say, tell
 from tests.support.engine.by_hand import deliver_messages, run_ready
+from tests.support.locks import locked
+from tests.support.sql import query
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -64,35 +66,26 @@ def test_a_message_keeps_its_place_however_the_worker_that_held_it_ends(
 
 def test_a_transaction_keeps_its_order_if_its_sender_is_cut_off_after_the_commit(connect):
     handle, holder = conversation.start(), connect()
-    holder.begin()
-    holder.call(Execution.objects.select_for_update(no_key=True).get, id=handle.id)
-    backend = connection.connection.info.backend_pid
-    with transaction.atomic():
-        transaction.on_commit(lambda: connect().call(end_backend, backend))
-        say(handle, "first", "bye")
-    # Django has connected again, in time for the second message.
-    assert Ticket.objects.exists()
-    holder.commit()
+    cut_off = "SELECT pg_terminate_backend(%s, 5000)", connection.connection.info.backend_pid
+    with locked(holder, handle):
+        with transaction.atomic():
+            transaction.on_commit(lambda: connect().call(query, *cut_off))
+            say(handle, "first", "bye")
+        # Django has connected again, in time for the second message.
+        assert Ticket.objects.exists()
     deliver_messages()
     run_ready()
 
     assert handle.result(0) == ["first", "bye"]
 
 
-def end_backend(pid):
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
-
-
 def test_a_ticket_is_kept_only_until_its_message_has_its_place(connect):
     handle, holder = conversation.start(), connect()
-    holder.begin()
-    holder.call(Execution.objects.select_for_update(no_key=True).get, id=handle.id)
-    say(handle, "first")
-    places.drop_spent_tickets()
-    assert Ticket.objects.count() == 1
+    with locked(holder, handle):
+        say(handle, "first")
+        places.drop_spent_tickets()
+        assert Ticket.objects.count() == 1
 
-    holder.commit()
     deliver_messages()
 
     assert Ticket.objects.count() == 0

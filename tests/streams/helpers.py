@@ -1,9 +1,7 @@
-from contextlib import contextmanager
-
 from django.db.models import Sum
 
 from durable_tasks import Chunk, current_step
-from durable_tasks.models import Execution, StreamBatch
+from durable_tasks.models import StreamBatch
 from tests.side.live import soon
 
 
@@ -47,14 +45,3 @@ def stored(handle):
 
 def until_chunks(handle, count):
     soon(lambda: stored(handle) >= count)
-
-
-@contextmanager
-def locked(other, handle):
-    """Nothing of that execution can commit, as if the database were slow."""
-    other.begin()
-    try:
-        other.call(lambda: Execution.objects.select_for_update().get(id=handle.id))
-        yield
-    finally:
-        other.commit()

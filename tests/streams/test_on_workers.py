@@ -13,8 +13,9 @@ from django.test.utils import CaptureQueriesContext
 from durable_tasks import Event, ExecutionFailed, Status, current_step, emit, task
 from durable_tasks.models import Step, StreamBatch, Worker
 from tests.side.live import AT_ONCE, ONCE, PATIENCE, ended, result, soon, until_stored
-from tests.streams.helpers import counted, locked, stored, story, until_chunks, write
+from tests.streams.helpers import counted, stored, story, until_chunks, write
 from tests.support.engine.by_hand import take_over
+from tests.support.locks import locked
 from tests.support.notes import gate as noted_gate
 from tests.support.notes import note, notes
 from tests.support.proxy import HOST, Proxy

@@ -51,7 +51,7 @@ def _may_resume_from(
     stored: list[Checkpoint], execution: Execution, runs: dict[str, Ran]
 ) -> list[list | None]:
     """The last one, or an earlier one if a timeout came before `checkpoint()` had returned."""
-    timed_out = {failed.attempt for failed in execution.failed_attempts if failed.timed_out}
+    timed_out = _timed_out(execution)
     passed = {each[1:] for each in execution.passed}
     allowed = []
     for each in reversed(stored):
@@ -65,7 +65,7 @@ def _interrupted(
     stored: list[list | None], by: Ran, execution: Execution, runs: dict[str, Ran]
 ) -> list[list | None]:
     """A process goes on from a checkpoint that a timeout overtook, since its page was done."""
-    timed_out = {failed.attempt for failed in execution.failed_attempts if failed.timed_out}
+    timed_out = _timed_out(execution)
     found: list[list | None] = []
     for ran in sorted(runs.values(), key=lambda ran: ran.attempt):
         if ran.pid == by.pid and ran.attempt < by.attempt and ran.attempt in timed_out:
@@ -73,3 +73,7 @@ def _interrupted(
             if (last := max(passed, default=ran.resumed)) in stored + found:
                 found.append([ran.token, last[1] + 1 if last else 1])
     return found
+
+
+def _timed_out(execution: Execution) -> set[int]:
+    return {failed.attempt for failed in execution.failed_attempts if failed.timed_out}
